@@ -1,0 +1,118 @@
+"""A classifier for one task, as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from transprompt.config import Hardware, Settings, Wording
+from transprompt.data.overlap import without_overlap
+from transprompt.data.rows import LabelledRows, text_table
+from transprompt.data.task import Task
+from transprompt.errors import InputError
+from transprompt.model.network import PromptModel
+from transprompt.model.prediction import evaluate, probabilities
+from transprompt.model.stored import Record, find_classifier, load_model, save_model
+from transprompt.progress import track
+from transprompt.storage import Location
+from transprompt.training.loop import total_steps
+from transprompt.training.setup import blank_model, prepare
+from transprompt.training.stages import specialise
+
+
+class _Parameters(Wording, Settings):
+    warm_start: bool = False
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """Takes every field of `Settings`, `template`, `label_words` and `warm_start` as a keyword.
+
+    With `warm_start=True`, `fit` trains on from the weights that the classifier has.
+    """
+
+    def __init__(self, model: str | None = None, **settings: Any) -> None:
+        self._assign(dict(_Parameters()) | {"model": model} | settings)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _Parameters.model_fields}
+
+    def set_params(self, **settings: Any) -> Self:
+        self._assign(settings)
+        return self
+
+    def fit(self, X: Iterable[Any] | Task, y: Iterable[Any] | None = None) -> Self:
+        """Trains on texts, or pairs of texts, and their labels; or on a `Task`."""
+        parameters = _Parameters.of(**self.get_params())
+        if isinstance(X, Task) != (y is None):
+            raise InputError("Give texts and their labels, or one Task.")
+        warm = parameters.warm_start and hasattr(self, "model_")
+        if isinstance(X, Task):
+            task = X
+        else:
+            task = Task.of(X, () if y is None else y, name=self.model_.prompts[0].task if warm else "task")
+        start = self.model_ if warm else None
+        return self._adapt(start, task.worded(parameters.only(Wording)))
+
+    def predict_proba(self, X: Iterable[Any]) -> np.ndarray:
+        """A row per text, and a column per class in the order of `classes_`."""
+        check_is_fitted(self)
+        return probabilities(self.model_, text_table(X))
+
+    def predict(self, X: Iterable[Any]) -> np.ndarray:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def evaluate(self, X: Iterable[Any], y: Iterable[Any]) -> dict[str, Any]:
+        """Accuracy, macro-F1, figures per class and the confusion matrix."""
+        check_is_fitted(self)
+        rows = LabelledRows.of(X, y, "The evaluation data").without_blank_labels()
+        return evaluate(self.model_, rows.table(self.model_.prompts[0].classes))
+
+    def save(self, folder: Location) -> None:
+        """Writes the model, in place of any model that `folder` holds."""
+        check_is_fitted(self)
+        save_model(self.model_, self.record_, folder)
+
+    @classmethod
+    def load(cls, folder: Location, *, device: str = "auto", precision: str | None = None) -> Self:
+        model, record = load_model(find_classifier(folder), "classifier")
+        hardware = Hardware.of(device=device, precision=precision or record.settings.precision)
+        classifier = cls(**dict(record.settings.replace(**dict(hardware))))
+        return classifier._hold(model.place(hardware), record)
+
+    def _adapt(self, start: PromptModel | None, task: Task) -> Self:
+        settings = _Parameters.of(**self.get_params()).only(Settings)
+        [task] = without_overlap([task], keep=settings.keep_overlap)
+        start = start or blank_model(settings)
+        lesson = prepare(start, task, settings)
+        with track(f"Training {task.name}", total_steps(len(lesson.train), settings)) as advance:
+            model = specialise(start, lesson, settings, advance)
+        return self._hold(model, Record(kind="classifier", settings=settings, columns=task.columns))
+
+    def _hold(self, model: PromptModel, record: Record) -> Self:
+        self.model_: PromptModel = model
+        self.record_ = record
+        classes = model.prompts[0].classes
+        # NumPy would turn a mix of numbers and strings into strings.
+        uniform = len(set(map(type, classes))) == 1 and not isinstance(classes[0], str)
+        self.classes_ = np.array(classes, None if uniform else object)
+        return self
+
+    def _assign(self, settings: dict[str, Any]) -> None:
+        # scikit-learn wants values kept as given, and checked in `fit`. A wrong name need not wait.
+        _Parameters.check_names(settings)
+        vars(self).update(settings)
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        defaults = dict(_Parameters())
+        changed = (f"{name}={value!r}" for name, value in self.get_params().items() if value != defaults[name])
+        return f"Classifier({', '.join(changed)})"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.one_d_array = True
+        return tags

@@ -1,0 +1,1 @@
+"""Users' files: reading tables, finding their columns, and writing predictions."""

@@ -1,0 +1,1 @@
+"""The network: a backbone, prompt encoders and one head per task."""

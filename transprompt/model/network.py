@@ -1,0 +1,85 @@
+"""The whole model: one backbone, the universal prompt encoder, and an encoder and a head per task."""
+
+from __future__ import annotations
+
+import copy
+from typing import NamedTuple, Self
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from transprompt.config import Hardware
+from transprompt.data.examples import Batch
+from transprompt.data.template import Prompt
+from transprompt.hardware import choose_device, uses_bf16
+from transprompt.model.backbone import Backbone
+from transprompt.model.heads import CentroidHead, WordHead
+from transprompt.model.prompt_encoder import PromptEncoder
+
+# The logit of a class that a row's task lacks. Minus infinity would make the entropy NaN.
+_NO_SUCH_CLASS = -1e9
+
+
+class Output(NamedTuple):
+    logits: torch.Tensor
+    embeddings: torch.Tensor
+
+
+class PromptModel(nn.Module):
+    def __init__(self, backbone: Backbone, model_name: str, prompt_width: int) -> None:
+        super().__init__()
+        self.backbone, self.model_name, self.prompt_width = backbone, model_name, prompt_width
+        self.universal = self.new_encoder()
+        self.prompts: list[Prompt] = []
+        self.encoders = nn.ModuleList()
+        self.heads = nn.ModuleList()
+        self.device, self.bf16 = torch.device("cpu"), False
+
+    def place(self, hardware: Hardware) -> Self:
+        self.device = choose_device(hardware.device)
+        self.bf16 = uses_bf16(hardware.precision, self.device)
+        return self.to(self.device)
+
+    def new_encoder(self) -> PromptEncoder:
+        return PromptEncoder(self.prompt_width, self.backbone.input_width)
+
+    def add_task(self, prompt: Prompt, encoder: nn.Module) -> None:
+        head: nn.Module
+        if prompt.label_words:
+            head = WordHead(len(prompt.classes), self.backbone.word_width)
+        else:
+            head = CentroidHead(len(prompt.classes), self.backbone.width)
+        self.prompts.append(prompt)
+        self.encoders.append(encoder.to(self.device))
+        self.heads.append(head.to(self.device))
+
+    def copy_with(self, tasks: list[int]) -> PromptModel:
+        """A copy that has only these tasks. The frozen word embeddings and the tokeniser are shared."""
+        frozen = [weight for weight in self.backbone.parameters() if not weight.requires_grad]
+        model = copy.deepcopy(self, {id(part): part for part in (*frozen, self.backbone.tokenizer)})
+        model.prompts = [model.prompts[task] for task in tasks]
+        model.encoders = nn.ModuleList(model.encoders[task] for task in tasks)
+        model.heads = nn.ModuleList(model.heads[task] for task in tasks)
+        return model
+
+    def trainable_weights(self) -> dict[str, torch.Tensor]:
+        weights = self.named_parameters()
+        return {name: weight.detach().to("cpu", copy=True) for name, weight in weights if weight.requires_grad}
+
+    def forward(self, batch: Batch) -> Output:
+        # Every encoder and head runs, whatever the batch holds: ZeRO silently mixes up the gradients
+        # of ranks that run different modules.
+        corrections = (torch.stack([encoder() for encoder in self.encoders]) + self.universal()) / 2
+        corrections = functional.pad(corrections, (0, 0, 0, 1))  # the row for plain tokens
+        token_tasks = batch.tasks.repeat_interleave(
+            torch.tensor(batch.lengths, device=self.device), output_size=len(batch.ids)
+        )
+        token_slots = token_tasks * corrections.shape[1] + batch.slots
+        states = self.backbone(batch, functional.embedding(token_slots, corrections.flatten(0, 1)), self.bf16)
+
+        most_classes = max(len(prompt.classes) for prompt in self.prompts)
+        logits = [head(states) for head in self.heads]
+        logits = [functional.pad(own, (0, most_classes - own.shape[1]), value=_NO_SUCH_CLASS) for own in logits]
+        rows = torch.arange(len(batch.tasks), device=self.device)
+        return Output(torch.stack(logits)[batch.tasks, rows], states.embeddings)

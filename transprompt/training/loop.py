@@ -1,0 +1,67 @@
+"""The one training loop, for every stage and any number of workers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from transprompt.config import Settings
+from transprompt.data.examples import Examples
+from transprompt.errors import InputError
+from transprompt.hardware import seeded
+from transprompt.progress import Advance
+from transprompt.training.engine import Engine
+from transprompt.training.objective import row_losses
+from transprompt.training.sampler import epoch_batches, steps_per_epoch
+
+_WARM_UP_SHARE = 0.1
+
+
+def total_steps(rows: int, settings: Settings) -> int:
+    return settings.epochs * steps_per_epoch(rows, settings.batch_size)
+
+
+def rate_factor(step: int, steps: int) -> float:
+    """Rises in a line over the first tenth of the steps, and falls in a line after."""
+    warm_up = int(_WARM_UP_SHARE * steps)
+    return min((step + 1) / (warm_up + 1), (steps - step) / (steps - warm_up))
+
+
+def run_epochs(
+    engine: Engine, examples: Examples, scores: np.ndarray, settings: Settings, advance: Advance
+) -> Iterator[int]:
+    """Trains, pausing after each epoch so that the caller can renew `scores` or evaluate."""
+    steps, step = total_steps(len(examples), settings), 0
+    for epoch in range(settings.epochs):
+        _set_training(engine.model, settings.dropout)
+        for rows in epoch_batches(
+            examples.task_sizes, settings.sampler_smoothing, settings.batch_size, settings.seed, epoch
+        ):
+            for group in engine.optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * rate_factor(step, steps)
+            with torch.enable_grad(), seeded(settings.seed, step, engine.rank, device=engine.model.device):
+                loss = _loss(engine, examples, rows, scores, settings.entropy_weight)
+                if not loss.isfinite():
+                    raise InputError(f"The loss is not finite at step {step + 1}. Lower the learning rate.")
+                engine.step(loss)
+            step += 1
+            advance(1)
+        yield epoch
+
+
+def _loss(
+    engine: Engine, examples: Examples, rows: np.ndarray, scores: np.ndarray, entropy_weight: float
+) -> torch.Tensor:
+    own, weight = rows[engine.rank :: engine.world_size], 1 / len(rows)
+    if not len(own):
+        # The other ranks wait for this one in every collective, so it runs a row that counts for nothing.
+        own, weight = rows[:1], 0.0
+    batch = examples.batch(own, engine.model.device)
+    own_scores = torch.tensor(scores[own], device=engine.model.device)
+    return weight * row_losses(engine.forward(batch).logits, batch.labels, own_scores, entropy_weight).sum()
+
+
+def _set_training(model: torch.nn.Module, dropout: bool) -> None:
+    # cuDNN's LSTM has a backward pass only in training mode, so the backbone alone leaves it.
+    model.train()
+    model.get_submodule("backbone").train(dropout)

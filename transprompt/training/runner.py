@@ -1,0 +1,52 @@
+"""Where the stages run. The pipeline is handed this module's runner, or the one on Ray."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from transprompt.config import Settings
+from transprompt.data.examples import Examples
+from transprompt.model.network import PromptModel
+from transprompt.model.stored import Record, save_model
+from transprompt.progress import Advance
+from transprompt.training.engine import TorchEngine
+from transprompt.training.prototypes import score_in_process
+from transprompt.training.setup import Lesson
+from transprompt.training.stages import Quality, meta_train, quality, specialise
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One adaptation of the meta-learner to one task. Trials do not depend on each other."""
+
+    lesson: Lesson
+    settings: Settings
+    measure_on: Examples | None = None
+    save_as: tuple[Record, str] | None = None
+
+    def on(self, device: str) -> "Trial":
+        return replace(self, settings=self.settings.replace(device=device))
+
+    def run(self, meta: PromptModel, advance: Advance) -> Quality | None:
+        model = specialise(meta, self.lesson, self.settings, advance)
+        if self.save_as:
+            save_model(model, *self.save_as)
+        return quality(model, self.measure_on) if self.measure_on else None
+
+
+class Runner(Protocol):
+    def meta_train(self, model: PromptModel, examples: Examples, settings: Settings, advance: Advance) -> np.ndarray:
+        """Trains `model` in place, and returns the last s(x) of each row."""
+
+    def run_trials(self, meta: PromptModel, trials: Sequence[Trial], advance: Advance) -> list[Quality | None]: ...
+
+
+class InProcess:
+    def meta_train(self, model: PromptModel, examples: Examples, settings: Settings, advance: Advance) -> np.ndarray:
+        engine = TorchEngine(model, settings)
+        return meta_train(engine, examples, settings, lambda: score_in_process(model, examples, settings), advance)
+
+    def run_trials(self, meta: PromptModel, trials: Sequence[Trial], advance: Advance) -> list[Quality | None]:
+        return [trial.run(meta, advance) for trial in trials]

@@ -1,0 +1,126 @@
+"""Readying a model for tasks: their prompts, their tokenised rows and the start of their heads."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from transprompt.config import DEFAULT_MODEL, Settings
+from transprompt.data.examples import Examples
+from transprompt.data.task import Task, rank_in_class
+from transprompt.data.template import Prompt
+from transprompt.errors import InputError, listed
+from transprompt.hardware import choose_device, seeded
+from transprompt.model.backbone import Backbone
+from transprompt.model.heads import CentroidHead, WordHead
+from transprompt.model.network import PromptModel
+from transprompt.progress import note
+from transprompt.training.prototypes import Shard, label_meanings
+from transprompt.training.wording import choose_prompt
+
+_ROWS_PER_CENTROID = 64
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One task, ready to be learnt."""
+
+    prompt: Prompt
+    train: Examples
+    dev: Examples | None
+
+    def encode(self, rows: pa.Table, model: PromptModel) -> Examples:
+        return Examples.encode(rows, self.prompt, model.backbone.tokenizer)
+
+
+def check_names(tasks: Sequence[Task]) -> None:
+    names = [task.name.casefold() for task in tasks]
+    if twice := sorted({name for name in names if names.count(name) > 1}):
+        raise InputError(f"Two tasks are named {listed(twice)}. Rename a file or a folder.")
+
+
+def check_same_model(meta_model: str, settings: Settings) -> None:
+    if settings.model not in (None, meta_model):
+        raise InputError(f"The meta-learner is built on {meta_model!r}, not {settings.model!r}.")
+
+
+def blank_model(settings: Settings) -> PromptModel:
+    """The pretrained backbone, with no task yet."""
+    choose_device(settings.device)
+    name = settings.model or DEFAULT_MODEL
+    with seeded(settings.seed):
+        return PromptModel(Backbone.load(name), name, settings.prompt_width).place(settings)
+
+
+def prepare(model: PromptModel, task: Task, settings: Settings) -> Lesson:
+    """A task that the model has seen keeps its prompt."""
+    prompt = next((known for known in model.prompts if _is_same_task(known, task)), None)
+    if prompt is None:
+        prompt = choose_prompt(task, model.backbone, settings)
+        _show(prompt, task)
+    tokenizer = model.backbone.tokenizer
+    dev = Examples.encode(task.dev, prompt, tokenizer) if task.dev else None
+    return Lesson(prompt, Examples.encode(task.train, prompt, tokenizer), dev)
+
+
+def add_tasks(model: PromptModel, lessons: Sequence[Lesson], settings: Settings) -> Examples:
+    """Gives a blank model an encoder and a head for each task, and returns all their training rows."""
+    for index, lesson in enumerate(lessons):
+        with seeded(settings.seed, index + 1):
+            model.add_task(lesson.prompt, model.new_encoder())
+    examples = Examples.of_tasks([lesson.train for lesson in lessons])
+    _start_heads(model, examples, settings)
+    _show_shared_labels(model.prompts)
+    return examples
+
+
+def task_model(meta: PromptModel, lesson: Lesson, settings: Settings) -> PromptModel:
+    """A fresh copy of the meta-learner for one task. An unseen task's encoder starts as the universal one."""
+    if lesson.prompt in meta.prompts:
+        model = meta.copy_with([meta.prompts.index(lesson.prompt)]).place(settings)
+    else:
+        model = meta.copy_with([]).place(settings)
+        model.add_task(lesson.prompt, copy.deepcopy(model.universal).requires_grad_(True))
+        _start_heads(model, lesson.train, settings)
+    model.universal.requires_grad_(False)
+    return model
+
+
+def _start_heads(model: PromptModel, examples: Examples, settings: Settings) -> None:
+    for task, (prompt, head) in enumerate(zip(model.prompts, model.heads, strict=True)):
+        if isinstance(head, WordHead) and prompt.label_words:
+            head.start_from_words(model.backbone, prompt.label_words)
+        elif isinstance(head, CentroidHead):
+            rows = np.flatnonzero(examples.tasks == task)
+            rows = rows[rank_in_class(examples.labels[rows], settings.seed) < _ROWS_PER_CENTROID]
+            centroids = Shard(model, examples, rows).totals.centroids
+            head.start_from_centroids(centroids[task, : len(prompt.classes)])
+
+
+def _is_same_task(prompt: Prompt, task: Task) -> bool:
+    words = set((task.wording.label_words or {}).values())
+    return (
+        (prompt.task, prompt.classes, prompt.has_pairs) == (task.name, task.classes, task.has_pairs)
+        and task.wording.template in (None, prompt.template)
+        and words <= set(prompt.label_words or ())
+    )
+
+
+def _show(prompt: Prompt, task: Task) -> None:
+    [row] = task.train.slice(0, 1).drop_columns("label").to_pylist()
+    texts = {field: " ".join(text[:60].split()) + "…" * (len(text) > 60) for field, text in row.items()}
+    note(f"{task.name}: {len(task.train)} rows, {len(task.classes)} classes. Prompt: {prompt.render(texts)}")
+    if prompt.label_words:
+        words = (f"{label} = {word}" for label, word in zip(prompt.classes, prompt.label_words, strict=True))
+        note(f"{task.name}: label words: {', '.join(words)}")
+
+
+def _show_shared_labels(prompts: Sequence[Prompt]) -> None:
+    same: dict[str, list[str]] = {}
+    for prompt in prompts:
+        for label, meaning in zip(prompt.classes, label_meanings(prompt), strict=True):
+            same.setdefault(meaning, []).append(f"{prompt.task}/{label}")
+    shared = [" = ".join(labels) for labels in same.values() if len(labels) > 1]
+    note(f"Labels taken to be the same: {listed(shared) if shared else 'none'}")

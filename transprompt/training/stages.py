@@ -1,0 +1,54 @@
+"""The two stages of the method: meta-training across tasks (MMA), then adapting to one (TMS)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from transprompt.config import Settings
+from transprompt.data.examples import Examples
+from transprompt.model.inference import log_probabilities
+from transprompt.model.network import PromptModel
+from transprompt.progress import Advance
+from transprompt.training.engine import Engine, TorchEngine
+from transprompt.training.loop import run_epochs
+from transprompt.training.setup import Lesson, task_model
+
+
+class Quality(NamedTuple):
+    """How a model did on some rows. The better of two is the greater."""
+
+    accuracy: float
+    log_likelihood: float
+
+
+def meta_train(
+    engine: Engine, examples: Examples, settings: Settings, score: Callable[[], np.ndarray], advance: Advance
+) -> np.ndarray:
+    """Algorithm 1. `score` gives s(x) under the current weights. Returns the last scores."""
+    scores = np.ones(len(examples), np.float32)
+    for _ in run_epochs(engine, examples, scores, settings, advance):
+        scores[:] = score()
+    return scores
+
+
+def specialise(meta: PromptModel, lesson: Lesson, settings: Settings, advance: Advance) -> PromptModel:
+    """Trains a copy of `meta` on one task. With a development set, the best epoch is kept."""
+    model = task_model(meta, lesson, settings)
+    plain = settings.replace(entropy_weight=0.0)
+    best: tuple[Quality, dict] | None = None
+    scores = np.ones(len(lesson.train), np.float32)
+    for _ in run_epochs(TorchEngine(model, plain), lesson.train, scores, plain, advance):
+        if lesson.dev:
+            reached = quality(model, lesson.dev)
+            if best is None or reached > best[0]:
+                best = reached, model.trainable_weights()
+    if best:
+        model.load_state_dict(best[1], strict=False)
+    return model.eval()
+
+
+def quality(model: PromptModel, examples: Examples) -> Quality:
+    predicted = log_probabilities(model, examples)
+    of_truth = predicted[np.arange(len(examples)), examples.labels]
+    return Quality(float((predicted.argmax(1) == examples.labels).mean()), float(of_truth.mean()))
