@@ -1,0 +1,1 @@
+"""Where work runs: Ray Train with DeepSpeed, the scoring pool and Tune."""

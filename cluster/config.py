@@ -1,0 +1,21 @@
+"""The settings of work on Ray."""
+
+import os
+from typing import Literal
+
+from pydantic import Field
+
+from transprompt.config import Options
+
+
+class ClusterSettings(Options):
+    workers: int | None = Field(None, ge=1)
+    """Train on Ray, with this many DeepSpeed workers. On a cluster the default is one per GPU, or two on CPUs."""
+    zero_stage: Literal[1, 2, 3] = 2
+    """What the workers shard: the optimiser (1), the gradients too (2), or the weights too (3)."""
+    address: str | None = None
+    """The Ray cluster to join: host:port, or auto for one started on this machine."""
+
+
+def in_ray_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ

@@ -1,0 +1,59 @@
+"""What `predict` and `eval` share."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import tyro
+
+from jobs.command import Command
+from jobs.flags import ColumnFlags
+from transprompt.config import Columns, Hardware
+from transprompt.errors import InputError
+
+if TYPE_CHECKING:
+    from transprompt.data.template import Prompt
+    from transprompt.files.sheet import Sheet
+    from transprompt.model.network import PromptModel
+
+
+class ApplyingCommand(ColumnFlags, Hardware, Command):
+    model: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="MODEL")] = ""
+    """A classifier's folder."""
+    file: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")] = ""
+    """A table of texts."""
+
+    def folder(self) -> str:
+        """A run's folder will do if it holds one classifier."""
+        from transprompt.model.stored import find_classifier
+
+        if not self.model:
+            raise InputError(f"Name a classifier's folder, as in: transprompt {self.name} runs/fit/tickets new.csv")
+        return str(find_classifier(self.model))
+
+    def read(self, *, labelled: bool) -> tuple[Sheet, Columns, Prompt]:
+        """Reads the file before the model loads, looking first for the columns that it was trained on."""
+        from transprompt.data.template import Prompt
+        from transprompt.files.columns import describe_columns, find_columns, named
+        from transprompt.files.reading import read_sheet
+        from transprompt.model.stored import open_manifest, record_of
+        from transprompt.progress import note
+
+        manifest = open_manifest(self.folder(), "classifier")
+        if not self.file:
+            raise InputError("Name a file of texts after the model's folder.")
+        prompt, usual, given = (Prompt.of(**manifest["prompts"][0]), record_of(manifest).columns, self.only(Columns))
+        if prompt.has_pairs and not usual.pair_column:
+            usual = usual.replace(pair_column="text_pair")
+        sheet = read_sheet(self.file, named(given) + named(usual))
+        columns = find_columns(sheet, given, labelled=labelled, usual=usual)
+        if prompt.has_pairs and not columns.pair_column:
+            raise InputError(
+                f"This model takes pairs. Name the second text's column in {self.file} with --pair-column."
+            )
+        note(f"{self.file}: {describe_columns(columns)}")
+        return sheet, columns, prompt
+
+    def load(self) -> PromptModel:
+        from transprompt.model.stored import load_model
+
+        model, record = load_model(self.folder(), "classifier")
+        return model.place(self.replace(precision=record.settings.precision) if self.precision == "auto" else self)

@@ -1,0 +1,58 @@
+"""What every command does: read flags and a config file, and end a failure in one line."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import tyro
+import yaml
+from pydantic import ValidationError
+
+from transprompt.config import Options, describe
+from transprompt.errors import InputError, first_line
+
+
+class Command(Options):
+    name: ClassVar[str]
+
+    config: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
+    """A YAML file of settings, named as the flags are. A flag wins over the file."""
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def main(cls, arguments: list[str] | None = None) -> None:
+        try:
+            cls.parse(sys.argv[1:] if arguments is None else arguments).run()
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader, such as `head`, has all that it wants.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except ValidationError as error:
+            sys.exit(f"error: {describe(error)}")
+        except (InputError, OSError) as error:
+            sys.exit(f"error: {first_line(error)}")
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+    @classmethod
+    def parse(cls, arguments: list[str]) -> Command:
+        early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        early.add_argument("--config")
+        file = early.parse_known_args(arguments)[0].config
+        return tyro.cli(
+            cls, args=arguments, prog=f"transprompt {cls.name}", default=cls.of(**(_read_config(file) if file else {}))
+        )
+
+
+def _read_config(file: str) -> dict[str, Any]:
+    try:
+        values = yaml.safe_load(Path(file).read_bytes()) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{file} must hold settings, such as `epochs: 5`.")
+    return {str(key).replace("-", "_"): value for key, value in values.items()}
