@@ -30,5 +30,6 @@ $(UV):
 
 $(READY): pyproject.toml constraints.txt .python-version | $(UV)
 	$(UV) venv --quiet --allow-existing .venv
-	$(UV) pip install --python .venv --editable ".[cluster]" --group dev --constraints constraints.txt
+	$(UV) pip install --quiet --compile-bytecode --python .venv \
+		--editable ".[cluster]" --group dev --constraints constraints.txt
 	touch $@

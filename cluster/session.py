@@ -17,6 +17,8 @@ from transprompt.progress import note
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    # Tune's newer output prints a banner even when told to be silent.
+    "RAY_AIR_NEW_OUTPUT": "0",
     # Under `uv run`, Ray would build a new environment for every worker.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
