@@ -3,12 +3,13 @@
 import argparse
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import tyro
 import yaml
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from transprompt.config import Options, describe
 from transprompt.errors import InputError, first_line
@@ -19,6 +20,15 @@ class Command(Options):
 
     config: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
     """A YAML file of settings, named as the flags are. A flag wins over the file."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _end_in_one_line(cls, values: Any, validate: Callable[[Any], Self]) -> Self:
+        # tyro would draw pydantic's whole report.
+        try:
+            return validate(values)
+        except ValidationError as error:
+            sys.exit(f"error: {describe(error)}")
 
     def run(self) -> None:
         raise NotImplementedError
@@ -31,8 +41,6 @@ class Command(Options):
         except BrokenPipeError:
             # The reader, such as `head`, has all that it wants.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except ValidationError as error:
-            sys.exit(f"error: {describe(error)}")
         except (InputError, OSError) as error:
             sys.exit(f"error: {first_line(error)}")
         except KeyboardInterrupt:

@@ -4,6 +4,7 @@ A model's files go into a subfolder with a new name, and the manifest that point
 So a folder holds the old model or the new one, whenever the writer dies.
 """
 
+import glob
 import json
 import os
 import re
@@ -29,7 +30,11 @@ Location = str | os.PathLike[str]
 
 def absolute(location: Location) -> str:
     text = os.fspath(location)
-    return text.rstrip("/") if "://" in text else str(Path(text).expanduser().absolute())
+    if "://" not in text:
+        return str(Path(text).expanduser().absolute())
+    if glob.has_magic(text):
+        raise InputError(f"{text} holds *, ? or [, which an object store reads as a pattern. Choose another name.")
+    return text.rstrip("/")
 
 
 def write_whole(location: Location, data: bytes) -> None:
@@ -74,8 +79,7 @@ def exists(location: str) -> bool:
 def remove(location: str) -> None:
     files, path = fsspec.url_to_fs(location)
     with suppress(OSError):
-        # `rm` reads brackets and stars in a name as a pattern.
-        files.rm(path if isinstance(files, LocalFileSystem) else files.find(path), recursive=True)
+        files.rm(path, recursive=True)
 
 
 def children(folder: Location) -> list[str]:
@@ -119,15 +123,21 @@ def writing(folder: Location, manifest: dict[str, Any]) -> Iterator[Path]:
             with tempfile.TemporaryDirectory() as local:
                 yield Path(local)
                 files.put(f"{local}/", path, recursive=True)
+        sizes = _sizes(f"{root}/{name}")
     except BaseException:
         remove(f"{root}/{name}")
         raise
-    _publish(root, {"format": FORMAT_VERSION, "files": name} | manifest)
+    _publish(root, {"format": FORMAT_VERSION, "files": name, "sizes": sizes} | manifest)
 
 
 @contextmanager
 def reading(folder: Location, manifest: dict[str, Any]) -> Iterator[Path]:
-    files, path = fsspec.url_to_fs(f"{absolute(folder)}/{manifest['files']}")
+    location = f"{absolute(folder)}/{manifest['files']}"
+    # transformers would put an empty tokeniser in place of a missing one.
+    found = _sizes(location)
+    if changed := [name for name, size in manifest["sizes"].items() if found.get(name) != size]:
+        raise OSError(f"{changed[0]} is missing or has changed")
+    files, path = fsspec.url_to_fs(location)
     if isinstance(files, LocalFileSystem):
         yield Path(path)
     else:
@@ -144,6 +154,11 @@ def move(source: str, folder: str) -> None:
     files.makedirs(path, exist_ok=True)
     files.mv(f"{source}/{manifest['files']}", f"{path}/{manifest['files']}", recursive=True)
     _publish(folder, manifest)
+
+
+def _sizes(location: str) -> dict[str, int]:
+    files, path = fsspec.url_to_fs(location)
+    return {name: files.size(f"{path}/{name}") for name in children(location)}
 
 
 def _publish(root: str, manifest: dict[str, Any]) -> None:

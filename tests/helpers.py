@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import torch
+
+from transprompt import Task
+from transprompt.config import Settings
+from transprompt.training.setup import add_tasks, blank_model, prepare
+
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+
+EXACT = Settings(model=TINY, device="cpu", precision="fp32", dropout=False, epochs=2, learning_rate=1e-4)
+
+
+def example(name, **options):
+    return Task.read(EXAMPLES / name, **options)
+
+
+def texts_and_labels(name, split="train"):
+    task = example(name)
+    table = getattr(task, split)
+    return table["text"].to_pylist(), [task.classes[label] for label in table["label"].to_pylist()]
+
+
+def mixed_tasks():
+    """Tasks that differ in size, class count, kind of head and number of texts. They have 31 rows."""
+    pairs = [
+        (f"A {animal} sleeps.", f"A {other} rests.")
+        for animal in ("cat", "dog", "cow")
+        for other in ("cat", "dog", "hen")
+    ]
+    return [example("films"), Task.of(pairs, ["a", "b", "c"] * 3, name="pairs"), example("gadgets", shots=3)]
+
+
+def untrained(tasks, settings=EXACT):
+    model = blank_model(settings)
+    return model, add_tasks(model, [prepare(model, task, settings) for task in tasks], settings)
+
+
+def largest_difference(first, second):
+    ours, theirs = first.state_dict(), second.state_dict()
+    assert ours.keys() == theirs.keys()
+    return max(float(torch.dist(ours[name].cpu(), theirs[name].cpu(), torch.inf)) for name in ours)

@@ -1,0 +1,90 @@
+"""The unpadded forward pass against stock transformers."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
+
+from tests.helpers import EXACT, TINY, mixed_tasks, untrained
+from transprompt import Task
+from transprompt.model.backbone import Backbone
+from transprompt.model.network import PromptModel
+from transprompt.training.setup import add_tasks, prepare
+
+TEXTS = ["great fun", "a dull and lifeless film " * 12, "bad", "it held me from start to end", "so long " * 70]
+SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 48}
+ARCHITECTURES = {
+    "bert": SIZES,
+    "roberta": SIZES,
+    "xlm-roberta": SIZES,
+    "camembert": SIZES,
+    "distilbert": {"dim": 32, "n_layers": 2, "n_heads": 2, "hidden_dim": 48},
+    "modernbert": SIZES | {"local_attention": 16, "pad_token_id": 0},
+    # These take the padded path.
+    "deberta-v2": SIZES | {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
+    "mpnet": SIZES,
+    "albert": SIZES | {"embedding_size": 16},
+    "electra": SIZES | {"embedding_size": 16},
+}
+
+
+def random_network(architecture, **extra):
+    torch.manual_seed(0)
+    options = ARCHITECTURES[architecture] | extra
+    config = AutoConfig.for_model(architecture, vocab_size=30522, initializer_range=0.2, **options)
+    return AutoModelForMaskedLM.from_config(config).eval()
+
+
+def ours(network):
+    model = PromptModel(Backbone(copy.deepcopy(network), AutoTokenizer.from_pretrained(TINY)), "test", 8)
+    task = Task.of(TEXTS, [0, 1, 0, 1, 0], template="{text} It was {mask}.", label_words={0: "terrible", 1: "great"})
+    examples = add_tasks(model, [prepare(model, task, EXACT)], EXACT)
+    return model.eval(), model(examples.batch(np.arange(len(TEXTS)), model.device))
+
+
+def stock(network):
+    tokenizer = AutoTokenizer.from_pretrained(TINY)
+    inputs = tokenizer([f"{text} It was [MASK]." for text in TEXTS], padding=True, return_tensors="pt")
+    output = network(inputs["input_ids"], attention_mask=inputs["attention_mask"], output_hidden_states=True)
+    at_mask = inputs["input_ids"] == tokenizer.mask_token_id
+    words = tokenizer.convert_tokens_to_ids(["terrible", "great"])
+    return output.logits[at_mask][:, words], output.hidden_states[-1][at_mask]
+
+
+@pytest.mark.parametrize("architecture", ["pretrained", *ARCHITECTURES])
+def test_logits_states_and_gradients_equal_stock_transformers(architecture):
+    network = (
+        AutoModelForMaskedLM.from_pretrained(TINY) if architecture == "pretrained" else random_network(architecture)
+    )
+    model, output = ours(network)
+    logits, states = stock(network)
+    torch.testing.assert_close(output.logits, logits, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(output.embeddings, states, atol=1e-4, rtol=1e-4)
+
+    output.logits.sum().backward()
+    logits.sum().backward()
+    for name, weight in model.backbone.network.named_parameters():
+        if weight.requires_grad:
+            torch.testing.assert_close(weight.grad, network.get_parameter(name).grad, atol=1e-3, rtol=1e-3)
+
+
+def test_a_model_with_an_unusual_head_starts_from_centroids():
+    network = random_network("deberta-v2", legacy=False, tie_word_embeddings=False)
+    model, output = ours(network)
+    assert model.prompts[0].label_words is None
+    torch.testing.assert_close(output.embeddings, stock(network)[1], atol=1e-4, rtol=1e-4)
+
+
+def test_a_prompt_is_the_template_plus_the_mean_of_two_corrections():
+    model, examples = untrained(mixed_tasks())
+    for encoder, bias in zip([model.universal, *model.encoders], [1.0, 3.0, 7.0, 9.0], strict=True):
+        encoder.output.bias.data.fill_(bias)
+    seen = []
+    model.backbone.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[1][:, 0].tolist()))
+    batch = examples.batch(np.array([0, 16]), model.device)
+    model(batch)
+    tokens = model.backbone.tokenizer.convert_ids_to_tokens(batch.ids)
+    corrected = [(token, correction) for token, correction in zip(tokens, seen[0], strict=True) if correction]
+    assert corrected == [("it", 2), ("was", 2), (".", 2), ("?", 4), (",", 4)]
