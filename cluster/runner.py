@@ -5,8 +5,6 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from cluster.config import ClusterSettings
 from cluster.session import ray_session
 from transprompt.config import Settings
@@ -16,7 +14,7 @@ from transprompt.model.network import PromptModel
 from transprompt.pipeline import scratch_in
 from transprompt.progress import Advance, note
 from transprompt.training.runner import Trial
-from transprompt.training.stages import Quality
+from transprompt.training.stages import Quality, Scores
 
 if TYPE_CHECKING:
     from cluster.placement import Placement
@@ -40,7 +38,7 @@ class RayRunner:
         self.cluster, self.scratch, self.stack = cluster, scratch, stack
         self.started = False
 
-    def meta_train(self, model: PromptModel, examples: Examples, settings: Settings, advance: Advance) -> np.ndarray:
+    def meta_train(self, model: PromptModel, examples: Examples, settings: Settings, advance: Advance) -> Scores:
         placement = self._place(settings)
         from cluster.relay import relayed
         from cluster.train import meta_train_on_ray

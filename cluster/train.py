@@ -1,6 +1,7 @@
 """Meta-training on Ray Train: DeepSpeed workers, with the scoring pool beside them."""
 
 import secrets
+import signal
 import tempfile
 from dataclasses import dataclass
 from typing import Any
@@ -23,9 +24,8 @@ from transprompt.data.examples import Examples
 from transprompt.errors import InputError
 from transprompt.model.network import PromptModel
 from transprompt.progress import Advance, unwatched
-from transprompt.training.stages import meta_train
+from transprompt.training.stages import Scores, meta_train
 
-_SCORES = "scores"
 # The other ranks wait in a collective while the pool passes over all the data.
 _COLLECTIVE_TIMEOUT_SECONDS = 24 * 3600
 
@@ -49,7 +49,7 @@ def meta_train_on_ray(
     zero_stage: int,
     scratch: str,
     advance: Advance,
-) -> np.ndarray:
+) -> Scores:
     name = f"mma-{secrets.token_hex(4)}"
     work = _Work(
         ray.put(model.place(settings.replace(device="cpu"))),
@@ -75,13 +75,17 @@ def meta_train_on_ray(
             ),
             run_config=ray.train.RunConfig(name=name, storage_path=scratch),
         )
+        on_interrupt = signal.getsignal(signal.SIGINT)
         try:
             trainer.fit()
         except ray.train.WorkerGroupError as error:
             causes = [cause for cause in error.worker_failures.values() if isinstance(cause, InputError)]
             raise (causes[0] if causes else error) from None
+        finally:
+            # Ray Train leaves its handler in place, which keeps its controller's process alive.
+            signal.signal(signal.SIGINT, on_interrupt)
     weights = load(storage.read_whole(work.result))
-    scores = weights.pop(_SCORES).numpy()
+    scores = Scores(*(weights.pop(name).numpy() for name in Scores._fields))
     model.load_state_dict(weights, strict=False)
     model.place(settings)
     return scores
@@ -108,4 +112,5 @@ def _worker(config: dict[str, _Work]) -> None:
     scores = meta_train(engine, examples, work.settings, score, work.advance if pool else unwatched)
     weights = engine.weights()
     if pool:
-        storage.write_whole(work.result, save(weights | {_SCORES: torch.from_numpy(scores)}))
+        arrays = {name: torch.from_numpy(array) for name, array in scores._asdict().items()}
+        storage.write_whole(work.result, save(weights | arrays))

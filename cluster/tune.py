@@ -33,7 +33,8 @@ def run_on_tune(
     ).fit()
     if results.errors:
         raise results.errors[0]
-    reported = {result.config["trial"]: result.metrics for result in results if result.config and result.metrics}
+    finished = [results[at] for at in range(len(results))]
+    reported = {result.config["trial"]: result.metrics for result in finished if result.config and result.metrics}
     if any("quality" not in reported.get(at, {}) for at in range(len(trials))):
         # Tune answers Ctrl-C by returning what it has.
         raise KeyboardInterrupt

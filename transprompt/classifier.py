@@ -105,7 +105,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _assign(self, settings: dict[str, Any]) -> None:
         # scikit-learn wants values kept as given, and checked in `fit`. A wrong name need not wait.
         _Parameters.check_names(settings)
-        vars(self).update(settings)
+        for name, value in settings.items():
+            setattr(self, name, value)
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         defaults = dict(_Parameters())

@@ -1,5 +1,7 @@
-"""The device, its precision and its random numbers."""
+"""The device, its precision, its memory and its random numbers."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,6 +33,12 @@ def uses_bf16(precision: Precision, device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def release_memory() -> None:
+    """glibc keeps freed memory for the thread that used it, and Tune gives each trial a new thread."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

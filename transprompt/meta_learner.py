@@ -34,7 +34,7 @@ class MetaLearner:
             raise InputError("Give a list of tasks, such as [Task.read('films.csv'), Task.read('gadgets.csv')].")
         tasks = without_overlap(tasks, keep=self.settings.keep_overlap)
         self._model, scores = train_meta(tasks, self.settings, InProcess())
-        by_task = np.split(scores, np.cumsum([len(task.train) for task in tasks])[:-1])
+        by_task = np.split(scores.last, np.cumsum([len(task.train) for task in tasks])[:-1])
         self.scores_ = {task.name: own for task, own in zip(tasks, by_task, strict=True)}
         return self
 

@@ -21,8 +21,8 @@ def measure(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[Label]) 
         "classes": [
             {
                 "label": label,
-                "precision": float(right[at] / max(claimed[at], 1)),
-                "recall": float(right[at] / max(actual[at], 1)),
+                "precision": float(right[at] / max(int(claimed[at]), 1)),
+                "recall": float(right[at] / max(int(actual[at]), 1)),
                 "f1": float(f1[at]),
                 "rows": int(actual[at]),
             }

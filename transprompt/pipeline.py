@@ -22,14 +22,14 @@ from transprompt.training.folds import held_out_masks
 from transprompt.training.loop import total_steps
 from transprompt.training.runner import InProcess, Runner, Trial
 from transprompt.training.setup import add_tasks, blank_model, check_names, check_same_model, prepare
+from transprompt.training.stages import Scores
 from transprompt.training.sweep import Order, adapt_all, run_trials
 
 META = "meta"
 METRICS = "metrics.json"
 
 
-def train_meta(tasks: Sequence[Task], settings: Settings, runner: Runner) -> tuple[PromptModel, np.ndarray]:
-    """The meta-learner, and the last s(x) of each row, task after task."""
+def train_meta(tasks: Sequence[Task], settings: Settings, runner: Runner) -> tuple[PromptModel, Scores]:
     if not tasks:
         raise InputError("Meta-training needs at least one task.")
     check_names(tasks)
@@ -78,9 +78,10 @@ class Run:
             return load_model(folder, "meta-learner")[0].place(self.settings)
         self._check_writable()
         model, scores = train_meta(tasks, self.settings, self.runner)
-        spread = {"min": float(scores.min()), "median": float(np.median(scores)), "max": float(scores.max())}
-        note("Prototype scores s(x): from {min:.3f} to {max:.3f}, median {median:.3f}".format(**spread))
-        record = Record(kind="meta-learner", settings=self.settings, recipe=recipe, results={"scores": spread})
+        spreads = [dict(zip(("min", "median", "max"), row, strict=True)) for row in scores.spreads.tolist()]
+        for epoch in sorted({1, len(spreads)}) if spreads else ():
+            note("s(x) after epoch {}: {min:.3f} to {max:.3f}, median {median:.3f}".format(epoch, **spreads[epoch - 1]))
+        record = Record(kind="meta-learner", settings=self.settings, recipe=recipe, results={"scores": spreads})
         save_model(model, record, folder)
         return model
 

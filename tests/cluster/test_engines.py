@@ -48,7 +48,7 @@ def test_two_zero_workers_equal_one_process(one_process, stage, tmp_path):
         scores = runner.meta_train(model, examples, A_ROW_PER_RANK, steps.append)
     assert largest_difference(expected, start) > 1e-3
     assert largest_difference(model, expected) < 1e-5
-    np.testing.assert_allclose(scores, expected_scores, atol=1e-5)
+    np.testing.assert_allclose(scores.last, expected_scores.last, atol=1e-5)
     assert sum(steps) == 2 * len(batches)
 
 

@@ -28,9 +28,9 @@ def test_scores_start_at_one_and_are_renewed_after_each_epoch():
     engine, losses = TorchEngine(model, settings), []
     engine.step = lambda loss: losses.append(loss.item())
     renewals = iter([0.0, 0.5, 0.25])
-    last = stages.meta_train(engine, examples, settings, lambda: np.full(31, next(renewals)), unwatched)
+    scores = stages.meta_train(engine, examples, settings, lambda: np.full(31, next(renewals)), unwatched)
     assert min(losses[:2]) > 0 and losses[2:4] == [0, 0] and min(losses[4:]) > 0
-    assert set(last) == {0.25}
+    assert set(scores.last) == {0.25} and scores.spreads[:, 1].tolist() == [0, 0.5, 0.25]
 
 
 def test_meta_training_moves_every_encoder_and_leaves_the_word_embeddings(meta):

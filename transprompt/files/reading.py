@@ -132,7 +132,7 @@ def _read_workbook(path: str, data: bytes, wanted: Collection[str]) -> Sheet:
     grids = {}
     for tab in load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
         # Some programs store a wrong size, which would cut the sheet short.
-        tab.reset_dimensions()  # type: ignore[union-attr]
+        tab.reset_dimensions()
         grid = [(number, row) for number, row in enumerate(tab.values, 1) if row]
         if tab.sheet_state == "visible" and any(cell is not None for _, row in grid for cell in row):
             width = max(len(row) for _, row in grid)

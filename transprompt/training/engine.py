@@ -8,6 +8,10 @@ from transprompt.config import Settings
 from transprompt.data.examples import Batch
 from transprompt.model.network import Output, PromptModel
 
+# RoBERTa's own. With torch's 1e-8, Adam scales rounding noise up to whole steps where the true gradient
+# is zero, and runs that should be equal drift apart.
+_ADAM_EPSILON = 1e-6
+
 
 class Engine(Protocol):
     model: PromptModel
@@ -30,7 +34,7 @@ def make_optimizer(model: PromptModel, settings: Settings) -> torch.optim.Optimi
             if weight.requires_grad and name.startswith("backbone.") == in_backbone
         ]
         groups.append({"params": weights, "lr": rate, "peak_lr": rate})
-    return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+    return torch.optim.AdamW(groups, eps=_ADAM_EPSILON, weight_decay=settings.weight_decay, fused=True)
 
 
 class TorchEngine:

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-import numpy as np
-
 from transprompt.config import Settings
 from transprompt.data.examples import Examples
+from transprompt.hardware import release_memory
 from transprompt.model.network import PromptModel
 from transprompt.model.stored import Record, save_model
 from transprompt.progress import Advance
 from transprompt.training.engine import TorchEngine
 from transprompt.training.prototypes import score_in_process
 from transprompt.training.setup import Lesson
-from transprompt.training.stages import Quality, meta_train, quality, specialise
+from transprompt.training.stages import Quality, Scores, meta_train, quality, specialise
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,11 @@ class Trial:
         return replace(self, settings=self.settings.replace(device=device))
 
     def run(self, meta: PromptModel, advance: Advance) -> Quality | None:
+        reached = self._train(meta, advance)
+        release_memory()
+        return reached
+
+    def _train(self, meta: PromptModel, advance: Advance) -> Quality | None:
         model = specialise(meta, self.lesson, self.settings, advance)
         if self.save_as:
             save_model(model, *self.save_as)
@@ -37,14 +41,14 @@ class Trial:
 
 
 class Runner(Protocol):
-    def meta_train(self, model: PromptModel, examples: Examples, settings: Settings, advance: Advance) -> np.ndarray:
-        """Trains `model` in place, and returns the last s(x) of each row."""
+    def meta_train(self, model: PromptModel, examples: Examples, settings: Settings, advance: Advance) -> Scores:
+        """Trains `model` in place."""
 
     def run_trials(self, meta: PromptModel, trials: Sequence[Trial], advance: Advance) -> list[Quality | None]: ...
 
 
 class InProcess:
-    def meta_train(self, model: PromptModel, examples: Examples, settings: Settings, advance: Advance) -> np.ndarray:
+    def meta_train(self, model: PromptModel, examples: Examples, settings: Settings, advance: Advance) -> Scores:
         engine = TorchEngine(model, settings)
         return meta_train(engine, examples, settings, lambda: score_in_process(model, examples, settings), advance)
 

@@ -22,14 +22,22 @@ class Quality(NamedTuple):
     log_likelihood: float
 
 
+class Scores(NamedTuple):
+    last: np.ndarray
+    """s(x) of each row, after the last epoch."""
+    spreads: np.ndarray
+    """For each epoch: the least, the median and the greatest s(x) after it."""
+
+
 def meta_train(
     engine: Engine, examples: Examples, settings: Settings, score: Callable[[], np.ndarray], advance: Advance
-) -> np.ndarray:
-    """Algorithm 1. `score` gives s(x) under the current weights. Returns the last scores."""
-    scores = np.ones(len(examples), np.float32)
-    for _ in run_epochs(engine, examples, scores, settings, advance):
+) -> Scores:
+    """Algorithm 1. `score` gives s(x) under the current weights."""
+    scores, spreads = np.ones(len(examples), np.float32), np.empty((settings.epochs, 3))
+    for epoch in run_epochs(engine, examples, scores, settings, advance):
         scores[:] = score()
-    return scores
+        spreads[epoch] = np.quantile(scores, [0, 0.5, 1])
+    return Scores(scores, spreads)
 
 
 def specialise(meta: PromptModel, lesson: Lesson, settings: Settings, advance: Advance) -> PromptModel:
