@@ -41,10 +41,8 @@ class ApplyingCommand(ColumnFlags, Hardware, Command):
         if not self.file:
             raise InputError("Name a file of texts after the model's folder.")
         prompt, usual, given = (Prompt.of(**manifest["prompts"][0]), record_of(manifest).columns, self.only(Columns))
-        if prompt.has_pairs and not usual.pair_column:
-            usual = usual.replace(pair_column="text_pair")
         sheet = read_sheet(self.file, named(given) + named(usual))
-        columns = find_columns(sheet, given, labelled=labelled, usual=usual)
+        columns = find_columns(sheet, given, labelled=labelled, usual=usual, pairs=prompt.has_pairs)
         if prompt.has_pairs and not columns.pair_column:
             raise InputError(
                 f"This model takes pairs. Name the second text's column in {self.file} with --pair-column."

@@ -1,6 +1,7 @@
 """What every command does: read flags and a config file, and end a failure in one line."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -35,6 +36,8 @@ class Command(Options):
 
     @classmethod
     def main(cls, arguments: list[str] | None = None) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
         try:
             cls.parse(sys.argv[1:] if arguments is None else arguments).run()
             sys.stdout.flush()

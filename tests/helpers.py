@@ -34,7 +34,7 @@ def mixed_tasks():
 
 
 def untrained(tasks, settings=EXACT):
-    model = blank_model(settings)
+    model = blank_model(settings.model, settings)
     return model, add_tasks(model, [prepare(model, task, settings) for task in tasks], settings)
 
 

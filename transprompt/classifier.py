@@ -9,16 +9,19 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from transprompt.config import Hardware, Settings, Wording
+from transprompt.config import Columns, Hardware, Settings, Wording
 from transprompt.data.overlap import without_overlap
 from transprompt.data.rows import LabelledRows, text_table
 from transprompt.data.task import Task
 from transprompt.errors import InputError
+from transprompt.files.columns import find_columns, texts_of
+from transprompt.files.sheet import Sheet, is_frame
 from transprompt.model.network import PromptModel
 from transprompt.model.prediction import evaluate, probabilities
 from transprompt.model.stored import Record, find_classifier, load_model, save_model
 from transprompt.progress import track
 from transprompt.storage import Location
+from transprompt.training.choice import choose_models
 from transprompt.training.loop import total_steps
 from transprompt.training.setup import blank_model, prepare
 from transprompt.training.stages import specialise
@@ -60,7 +63,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Iterable[Any]) -> np.ndarray:
         """A row per text, and a column per class in the order of `classes_`."""
         check_is_fitted(self)
-        return probabilities(self.model_, text_table(X))
+        return probabilities(self.model_, text_table(self._rows(X)))
 
     def predict(self, X: Iterable[Any]) -> np.ndarray:
         best = self.predict_proba(X).argmax(1)
@@ -69,7 +72,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def evaluate(self, X: Iterable[Any], y: Iterable[Any]) -> dict[str, Any]:
         """Accuracy, macro-F1, figures per class and the confusion matrix."""
         check_is_fitted(self)
-        rows = LabelledRows.of(X, y, "The evaluation data").without_blank_labels()
+        rows = LabelledRows.of(self._rows(X), y, "The evaluation data").without_blank_labels()
         return evaluate(self.model_, rows.table(self.model_.prompts[0].classes))
 
     def save(self, folder: Location) -> None:
@@ -84,10 +87,20 @@ class Classifier(ClassifierMixin, BaseEstimator):
         classifier = cls(**dict(record.settings.replace(**dict(hardware))))
         return classifier._hold(model.place(hardware), record)
 
+    def _rows(self, X: Iterable[Any]) -> Iterable[Any]:
+        """A data frame of as many columns as the model takes texts is used as it is. In a wider one they are found."""
+        width = 1 + self.model_.prompts[0].has_pairs
+        if not is_frame(X) or (
+            len((sheet := Sheet.of_frame(X)).table.columns) == width >= len(self.record_.columns.text_column)
+        ):
+            return X
+        columns = find_columns(sheet, Columns(), labelled=False, usual=self.record_.columns, pairs=width == 2)
+        return list(zip(*texts_of(sheet, columns).to_pydict().values(), strict=True))
+
     def _adapt(self, start: PromptModel | None, task: Task) -> Self:
         settings = _Parameters.of(**self.get_params()).only(Settings)
         [task] = without_overlap([task], keep=settings.keep_overlap)
-        start = start or blank_model(settings)
+        start = start or blank_model(choose_models([task], settings)[0], settings)
         lesson = prepare(start, task, settings)
         with track(f"Training {task.name}", total_steps(len(lesson.train), settings)) as advance:
             model = specialise(start, lesson, settings, advance)

@@ -7,7 +7,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from transprompt.errors import InputError, suggestion
 
-DEFAULT_MODEL = "FacebookAI/roberta-base"
+MASKED_MODEL = "FacebookAI/roberta-base"
+SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 Precision = Literal["auto", "fp32", "bf16"]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: (names,) if isinstance(names, str) else names)]
@@ -61,11 +63,11 @@ class Hardware(Options):
 
 class Settings(Hardware):
     model: str | None = None
-    """A Hugging Face masked language model, by name or folder. The default is FacebookAI/roberta-base."""
+    """A Hugging Face masked language model or sentence encoder, by name or folder. By default the data decides."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Decides every random choice."""
-    epochs: int = Field(10, ge=0)
-    """Passes over the training rows, in each stage."""
+    epochs: int | None = Field(None, ge=0)
+    """Passes over the training rows, in each stage. The default falls from 10 to 2 as the data grows."""
     batch_size: int = Field(16, ge=1)
     """Rows in a step, over all workers."""
     learning_rate: float = Field(2e-5, gt=0)

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
-
-import numpy as np
 
 from transprompt import storage
 from transprompt.config import Settings
@@ -18,6 +18,7 @@ from transprompt.model.network import PromptModel
 from transprompt.model.prediction import evaluate
 from transprompt.model.stored import Record, load_model, open_manifest, record_of, save_model
 from transprompt.progress import note, track
+from transprompt.training.choice import choose_models, related, shared_model
 from transprompt.training.folds import held_out_masks
 from transprompt.training.loop import total_steps
 from transprompt.training.runner import InProcess, Runner, Trial
@@ -29,11 +30,11 @@ META = "meta"
 METRICS = "metrics.json"
 
 
-def train_meta(tasks: Sequence[Task], settings: Settings, runner: Runner) -> tuple[PromptModel, Scores]:
-    if not tasks:
-        raise InputError("Meta-training needs at least one task.")
+def train_meta(
+    tasks: Sequence[Task], settings: Settings, runner: Runner, backbone: str | None = None
+) -> tuple[PromptModel, Scores]:
     check_names(tasks)
-    model = blank_model(settings)
+    model = blank_model(backbone or shared_model(choose_models(tasks, settings)), settings)
     examples = add_tasks(model, [prepare(model, task, settings) for task in tasks], settings)
     with track("Meta-training", total_steps(len(examples), settings)) as advance:
         scores = runner.meta_train(model, examples, settings, advance)
@@ -62,27 +63,49 @@ class Run:
     overwrite: bool = False
 
     def fit(self, seen: Sequence[Task], unseen: Sequence[Task] = (), folds: int = 0) -> dict[str, Any]:
-        tasks = [*seen, *unseen]
-        if len(tasks) == 1:
-            seen = []
-        origin = _digest(self._meta_recipe(seen)) if seen else None
-        pending = self._pending(tasks, origin)
-        meta = self.meta_train(seen) if seen else None
-        if pending:
-            self._adapt(meta or blank_model(self.settings), pending, origin)
+        tasks, recipe = [*seen, *unseen], self._meta_recipe(seen)
+        origin = _digest(recipe) if len(tasks) > 1 else None
+        pending = {task.name for task in self._pending(tasks, origin)}
+        meta_is_done = origin is None or self._is_done(f"{self.out}/{META}", recipe)
+
+        def meta(together: Sequence[Task], backbone: str) -> PromptModel:
+            return self._stored_meta() if meta_is_done else self._new_meta(together, backbone, recipe)
+
+        if pending or not meta_is_done:
+            for start, group in self._starts(seen, unseen, meta):
+                self._adapt(start, [task for task in group if task.name in pending], origin)
         return self._report(tasks, self._cross_validate(tasks, len(seen), folds) if folds else {})
 
-    def meta_train(self, tasks: Sequence[Task]) -> PromptModel:
-        folder, recipe = f"{self.out}/{META}", self._meta_recipe(tasks)
-        if self._is_done(folder, recipe):
-            return load_model(folder, "meta-learner")[0].place(self.settings)
-        self._check_writable()
-        model, scores = train_meta(tasks, self.settings, self.runner)
+    def meta_train(self, tasks: Sequence[Task]) -> None:
+        recipe = self._meta_recipe(tasks)
+        if not self._is_done(f"{self.out}/{META}", recipe):
+            self._check_writable()
+            self._new_meta(tasks, None, recipe)
+
+    def _starts(
+        self, seen: Sequence[Task], unseen: Sequence[Task], meta: Callable[[Sequence[Task], str], PromptModel]
+    ) -> Iterator[tuple[PromptModel, Sequence[Task]]]:
+        """Each model that tasks are adapted from, with those tasks."""
+        models = choose_models(seen, self.settings)
+        together = related(seen, models, self.settings) if len(seen) > 1 else [bool(unseen)]
+        if group := list(compress(seen, together)):
+            yield meta(group, shared_model(list(compress(models, together)))), [*group, *unseen]
+        for task, name, joined in zip(seen, models, together, strict=True):
+            if not joined:
+                if group:
+                    note(f"{task.name}: shares no label with the other tasks, so it is trained on its own.")
+                yield blank_model(name, self.settings), [task]
+
+    def _stored_meta(self) -> PromptModel:
+        return load_model(f"{self.out}/{META}", "meta-learner")[0].place(self.settings)
+
+    def _new_meta(self, tasks: Sequence[Task], backbone: str | None, recipe: dict[str, Any]) -> PromptModel:
+        model, scores = train_meta(tasks, self.settings, self.runner, backbone)
         spreads = [dict(zip(("min", "median", "max"), row, strict=True)) for row in scores.spreads.tolist()]
         for epoch in sorted({1, len(spreads)}) if spreads else ():
             note("s(x) after epoch {}: {min:.3f} to {max:.3f}, median {median:.3f}".format(epoch, **spreads[epoch - 1]))
         record = Record(kind="meta-learner", settings=self.settings, recipe=recipe, results={"scores": spreads})
-        save_model(model, record, folder)
+        save_model(model, record, f"{self.out}/{META}")
         return model
 
     def adapt(self, meta_folder: str, tasks: Sequence[Task]) -> dict[str, Any]:
@@ -116,36 +139,39 @@ class Run:
             adapt_all(self.runner, meta, orders, self.rates, scratch)
 
     def _cross_validate(self, tasks: Sequence[Task], seen: int, folds: int) -> dict[str, dict[str, Any]]:
-        """Every fold trains its own meta-learner, which would otherwise have met the held-out rows."""
+        """Every fold makes its own choices and its own meta-learner, which must not have met the held-out rows."""
         masks = [held_out_masks(task.train["label"].to_numpy(), folds, self.settings.seed) for task in tasks]
-        right, rows = np.zeros(len(tasks)), np.zeros(len(tasks), np.int64)
-        for fold in range(folds):
-            note(f"Cross-validation, fold {fold + 1} of {folds}")
-            held = {at: own[fold] for at, own in enumerate(masks) if own[fold].any()}
-            parts = [replace(task, train=task.train.filter(~own[fold])) for task, own in zip(tasks, masks, strict=True)]
-            meta = train_meta(parts[:seen], self.settings, self.runner)[0] if seen else blank_model(self.settings)
-            lessons = [prepare(meta, parts[at], self.settings) for at in held]
-            trials = [
-                Trial(lesson, self.settings, lesson.encode(tasks[at].train.filter(held[at]), meta))
-                for at, lesson in zip(held, lessons, strict=True)
-            ]
-            for at, quality in zip(held, run_trials(self.runner, meta, trials, "Adapting"), strict=True):
-                assert quality
-                right[at] += quality.accuracy * held[at].sum()
-                rows[at] += held[at].sum()
-        return {
-            task.name: {"accuracy": float(right[at] / rows[at]), "rows": int(rows[at]), "folds": folds}
-            for at, task in enumerate(tasks)
-            if rows[at]
-        }
+        right: Counter[str] = Counter()
+        rows: Counter[str] = Counter()
+
+        def meta(together: Sequence[Task], backbone: str) -> PromptModel:
+            return train_meta(together, self.settings, self.runner, backbone)[0]
+
+        for fold, held_out in enumerate(zip(*masks, strict=True), 1):
+            note(f"Cross-validation, fold {fold} of {folds}")
+            held = {task.name: task.train.filter(mask) for task, mask in zip(tasks, held_out, strict=True)}
+            parts = [replace(task, train=task.train.filter(~mask)) for task, mask in zip(tasks, held_out, strict=True)]
+            for start, group in self._starts(parts[:seen], parts[seen:], meta):
+                lessons = {task.name: prepare(start, task, self.settings) for task in group if held[task.name]}
+                trials = [Trial(own, self.settings, own.encode(held[name], start)) for name, own in lessons.items()]
+                for name, quality in zip(lessons, run_trials(self.runner, start, trials, "Adapting"), strict=True):
+                    assert quality
+                    right[name] += round(quality.accuracy * len(held[name]))
+                    rows[name] += len(held[name])
+        return {name: {"accuracy": right[name] / count, "rows": count, "folds": folds} for name, count in rows.items()}
 
     def _report(self, tasks: Sequence[Task], estimates: dict[str, dict[str, Any]]) -> dict[str, Any]:
         """Measures the stored models, and adds the figures to those of the folder's other tasks."""
         report: dict[str, Any] = {}
         for task in tasks:
             folder = f"{self.out}/{task.name}"
-            settings = record_of(open_manifest(folder, "classifier")).settings
-            entry: dict[str, Any] = {"train_rows": len(task.train), "learning_rate": settings.learning_rate}
+            manifest = open_manifest(folder, "classifier")
+            settings = record_of(manifest).settings
+            entry: dict[str, Any] = {
+                "model": manifest["model_name"],
+                "train_rows": len(task.train),
+                "learning_rate": settings.learning_rate,
+            }
             report[task.name] = entry
             if task.name in estimates:
                 entry["cv"] = estimates[task.name]

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -132,3 +133,60 @@ def test_each_command_is_a_script_whose_help_loads_no_torch(command):
     done = subprocess.run(script, capture_output=True, text=True, check=True)
     assert f"transprompt {command}" in done.stdout
     assert " torch\n" not in done.stderr
+
+
+def test_predict_finds_the_training_columns_and_keeps_all_others(run, tmp_path):
+    texts, labels = texts_and_labels("films")
+    frame = pd.DataFrame(
+        {"No": [f"00{at}" for at in range(16)], "Subject": texts[::-1], "Body": texts, "Verdict": labels}
+    )
+    frame.to_csv(tmp_path / "tickets.csv", sep=";", index=False)
+    run(
+        "fit",
+        tmp_path / "tickets.csv",
+        "--text-column",
+        "subject",
+        "--text-column",
+        "body",
+        *QUICK,
+        "--out",
+        tmp_path / "m",
+    )
+    new = frame.drop(columns="Verdict").assign(prediction="NA")
+    new.loc[3, ["Subject", "Body"]] = ""
+    new.to_csv(tmp_path / "new.csv", index=False)
+    run(
+        "predict",
+        tmp_path / "m/tickets",
+        tmp_path / "new.csv",
+        "--top-k",
+        "5",
+        "--probabilities",
+        "--out",
+        tmp_path / "out.parquet",
+    )
+    out = pd.read_parquet(tmp_path / "out.parquet")
+    assert out[new.columns].to_dict("list") == new.to_dict("list")
+    added = [
+        "new_prediction",
+        "confidence",
+        "prediction_2",
+        "confidence_2",
+        "probability_negative",
+        "probability_positive",
+    ]
+    assert out.columns[4:].tolist() == added
+    assert (out["confidence"] == out[added[4:]].max(axis=1)).all() and (
+        out["new_prediction"] != out["prediction_2"]
+    ).all()
+
+
+def test_cv_reports_an_estimate(run, tmp_path):
+    printed = run("fit", FILMS / "train.csv", *QUICK, "--cv", "--folds", "2", "--out", tmp_path).out
+    estimate = json.loads((tmp_path / "metrics.json").read_text())["train"]["cv"]
+    assert f"{estimate['accuracy']:.1%} on 16 rows, cross-validated" in printed
+
+
+def test_without_ray_a_flag_that_needs_it_says_what_to_install(refusal, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert "transprompt[cluster]" in refusal("fit", FILMS, "--workers", "2", "--out", tmp_path)

@@ -54,7 +54,7 @@ def test_labels_are_matched_by_meaning_not_by_index():
 
 def test_a_label_that_no_other_task_has_gets_the_own_term():
     assert scores(FIRST, [("a", "b")])[0] == pytest.approx(share(0.6, -0.6))
-    assert scores(FIRST + SECOND, [("a", "b"), ("c", "b")])[0] == pytest.approx(share(0.6, -0.6))
+    assert scores(FIRST + SECOND, [("aa", "bb"), ("cc", "bb")])[0] == pytest.approx(share(0.6, -0.6))
 
 
 def test_the_cross_term_averages_over_the_tasks_that_have_the_label():

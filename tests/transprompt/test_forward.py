@@ -38,7 +38,7 @@ def random_network(architecture, **extra):
 
 
 def ours(network):
-    model = PromptModel(Backbone(copy.deepcopy(network), AutoTokenizer.from_pretrained(TINY)), "test", 8)
+    model = PromptModel(Backbone(copy.deepcopy(network), AutoTokenizer.from_pretrained(TINY), "words"), "test", 8)
     task = Task.of(TEXTS, [0, 1, 0, 1, 0], template="{text} It was {mask}.", label_words={0: "terrible", 1: "great"})
     examples = add_tasks(model, [prepare(model, task, EXACT)], EXACT)
     return model.eval(), model(examples.batch(np.arange(len(TEXTS)), model.device))
@@ -70,7 +70,7 @@ def test_logits_states_and_gradients_equal_stock_transformers(architecture):
             torch.testing.assert_close(weight.grad, network.get_parameter(name).grad, atol=1e-3, rtol=1e-3)
 
 
-def test_a_model_with_an_unusual_head_starts_from_centroids():
+def test_a_model_with_an_unusual_head_has_a_fitted_head():
     network = random_network("deberta-v2", legacy=False, tie_word_embeddings=False)
     model, output = ours(network)
     assert model.prompts[0].label_words is None

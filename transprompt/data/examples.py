@@ -18,7 +18,7 @@ from transprompt.data.template import Prompt, Template
 from transprompt.progress import note
 
 _SCHEMA = pa.schema(
-    {"ids": pa.list_(pa.int32()), "slots": pa.list_(pa.int8()), "mask_at": pa.int32(), "label": pa.int32()}
+    {"ids": pa.list_(pa.int32()), "slots": pa.list_(pa.int8()), "anchor": pa.int32(), "label": pa.int32()}
 )
 _ROWS_PER_CHUNK = 4096
 
@@ -29,7 +29,8 @@ class Batch(NamedTuple):
     ids: torch.Tensor
     slots: torch.Tensor
     lengths: list[int]
-    mask_at: torch.Tensor
+    anchors: list[int]
+    """Where the mask is. With no mask: where a pair's second text starts, or 0."""
     tasks: torch.Tensor
     labels: torch.Tensor
 
@@ -42,7 +43,7 @@ class Examples:
     task_sizes: tuple[int, ...]
 
     @classmethod
-    def encode(cls, rows: pa.Table, prompt: Prompt, tokenizer: Any) -> Examples:
+    def encode(cls, rows: pa.Table, prompt: Prompt, tokenizer: Any, *, quietly: bool = False) -> Examples:
         template, cut = Template(prompt, tokenizer), 0
         with tempfile.TemporaryFile() as file:
             with pa.ipc.new_stream(file, _SCHEMA) as writer:
@@ -50,13 +51,13 @@ class Examples:
                     if not len(chunk):
                         continue
                     columns = chunk.to_pydict()
-                    ids, slots, mask_at, was_cut = zip(*template.fill(columns), strict=True)
+                    ids, slots, anchors, was_cut = zip(*template.fill(columns), strict=True)
                     labels = columns.get("label", [0] * len(chunk))
-                    writer.write(pa.record_batch([ids, slots, mask_at, labels], _SCHEMA))
+                    writer.write(pa.record_batch([ids, slots, anchors, labels], _SCHEMA))
                     cut += sum(was_cut)
             file.flush()
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        if cut:
+        if cut and not quietly:
             note(f"{prompt.task}: cut the middle out of {cut} row(s) longer than {prompt.max_length} tokens.")
         return cls(pa.ipc.open_stream(pa.py_buffer(mapped)).read_all(), (len(rows),))
 
@@ -94,7 +95,7 @@ class Examples:
             ids=tensor(pc.list_flatten(picked["ids"])),
             slots=tensor(pc.list_flatten(picked["slots"])),
             lengths=self.lengths[rows].tolist(),
-            mask_at=tensor(picked["mask_at"]),
+            anchors=picked["anchor"].to_pylist(),
             tasks=tensor(self.tasks[rows]),
             labels=tensor(self.labels[rows]),
         )

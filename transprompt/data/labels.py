@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -16,8 +17,9 @@ def is_blank(value: object) -> bool:
 
 
 def label_key(label: object) -> str:
-    """Equal for labels that differ only in case, spacing or type, such as 1, 1.0 and "1"."""
-    key = " ".join(str(label).split()).casefold()
+    """Equal for labels that differ only in case, spacing, a full stop or type, such as 1, 1.0 and "1"."""
+    key = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
+    key = re.sub(r"(?<=[^\W\d])\.$", "", key)
     return re.sub(r"^(-?\d+)\.0+$", r"\1", key)
 
 

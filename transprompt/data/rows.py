@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -72,8 +73,12 @@ def text_array(values: Iterable[Any]) -> pa.Array:
 def _as_text(value: Any) -> str:
     if not isinstance(value, Label | None):
         raise InputError(f"A text is a string, not {type(value).__name__}: {value!r:.60}")
+    if is_blank(value):
+        return ""
     # Half an emoji, as left by a careless cut, has no UTF-8 form.
-    return "" if is_blank(value) else str(value).encode(errors="replace").decode()
+    text = str(value).encode(errors="replace").decode()
+    # Texts that look the same must give the same tokens.
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").replace("\r\n", "\n")
 
 
 def python_values(values: Iterable[Any], what: str) -> list[Any]:
@@ -82,6 +87,8 @@ def python_values(values: Iterable[Any], what: str) -> list[Any]:
         raise InputError(f"Give the {what} as a list, not as one {type(values).__name__}.")
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values.to_pylist()
+    if hasattr(values, "columns") and not hasattr(values, "notna"):
+        return [list(row.values()) for row in pa.table(values).to_pylist()]
     if hasattr(values, "notna"):
         values = values.astype(object).where(values.notna(), None).to_numpy()  # type: ignore[attr-defined]
     return [value.tolist() if isinstance(value, np.generic | np.ndarray) else value for value in values]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -34,10 +33,10 @@ class Task:
     """Where its file held the texts and the labels. Prediction looks there first."""
 
     @classmethod
-    def read(cls, source: str | os.PathLike[str], **options: Any) -> Task:
-        """Reads a file, a folder with train, dev and test files, or one of the paper's tasks by name."""
+    def read(cls, source: Any, **options: Any) -> Task:
+        """Reads a file, a folder of splits, a data frame, a Hugging Face data set, or one of the paper's tasks."""
         chosen = TaskOptions.of(**options)
-        found = read_source(os.fspath(source), chosen)
+        found = read_source(source, chosen)
         task = cls._of_source(replace(found, name=chosen.name or found.name)).worded(chosen.only(Wording))
         return task._select(chosen.replace(shots=None) if found.already_sampled else chosen)
 

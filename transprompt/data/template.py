@@ -42,8 +42,8 @@ class Prompt(Options):
         )
 
 
-def check_template(template: str, task: str, has_pairs: bool) -> None:
-    needed = ["{text}", "{text_pair}", "{mask}"] if has_pairs else ["{text}", "{mask}"]
+def check_template(template: str, task: str, has_pairs: bool, has_mask: bool) -> None:
+    needed = ["{text}"] + ["{text_pair}"] * has_pairs + ["{mask}"] * has_mask
     if sorted(re.findall(r"\{\w*\}", template)) != sorted(needed):
         raise InputError(f"The template of {task!r} needs each of {', '.join(needed)} once: {template!r}")
 
@@ -51,14 +51,14 @@ def check_template(template: str, task: str, has_pairs: bool) -> None:
 class Row(NamedTuple):
     ids: list[int]
     slots: list[int]
-    mask_at: int
+    anchor: int
     was_cut: bool
 
 
 class _Piece(NamedTuple):
     ids: list[int]
     slots: list[int]
-    mask_at: int | None
+    anchor: int | None
 
 
 class Template:
@@ -72,6 +72,10 @@ class Template:
             self._piece(literal, slot, opening if slot == 0 else [], closing if slot == 2 else [])
             for literal, slot in zip(self.literals, slots, strict=True)
         ]
+        if prompt.has_pairs and "{mask}" not in prompt.template:
+            # A sentence encoder reads each half as a whole text.
+            words, joint = self.pieces[1], closing + opening
+            self.pieces[1] = _Piece(joint + words.ids, [PLAIN] * len(joint) + words.slots, len(closing))
         self.room = prompt.max_length - sum(len(piece.ids) for piece in self.pieces)
         if self.room < len(self.fields):
             raise InputError(f"The template of {prompt.task!r} leaves no room for text in {prompt.max_length} tokens.")
@@ -86,16 +90,16 @@ class Template:
         kept = _share(self.room, [len(text) for text in texts])
         ids: list[int] = []
         slots: list[int] = []
-        mask_at = 0
+        anchor = 0
         for at, piece in enumerate(self.pieces):
-            if piece.mask_at is not None:
-                mask_at = len(ids) + piece.mask_at
+            if piece.anchor is not None:
+                anchor = len(ids) + piece.anchor
             ids += piece.ids
             slots += piece.slots
             if at < len(texts):
                 ids += _both_ends(texts[at], kept[at])
                 slots += [PLAIN] * kept[at]
-        return Row(ids, slots, mask_at, sum(kept) < sum(map(len, texts)))
+        return Row(ids, slots, anchor, sum(kept) < sum(map(len, texts)))
 
     def _fitted(self, text: str, at: int) -> str:
         """The text as it reads inside the template: "It rains." before "?" loses its full stop."""

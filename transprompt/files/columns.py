@@ -19,7 +19,9 @@ def named(columns: Columns) -> list[str]:
     return [name for name in (*columns.text_column, columns.pair_column, columns.label_column) if name]
 
 
-def find_columns(sheet: Sheet, given: Columns, *, labelled: bool, usual: Columns | None = None) -> Columns:
+def find_columns(
+    sheet: Sheet, given: Columns, *, labelled: bool, usual: Columns | None = None, pairs: bool = True
+) -> Columns:
     """`given` must be there. `usual`, the columns of the training file, are taken if they are."""
     finder = _Finder(sheet)
     texts = tuple(map(finder.resolve, given.text_column))
@@ -30,7 +32,7 @@ def find_columns(sheet: Sheet, given: Columns, *, labelled: bool, usual: Columns
         pair = pair or next(iter(finder.all_or_none([usual.pair_column or ""])), None)
         label = label or next(iter(finder.all_or_none([usual.label_column or ""])), None)
     if not texts:
-        found, second = finder.texts(taken={pair, label}, may_pair=not usual or bool(usual.pair_column))
+        found, second = finder.texts(taken={pair, label}, may_pair=pairs)
         texts, pair = (found,), pair or second
     if labelled and not label:
         label = finder.label(taken={*texts, pair})
@@ -132,7 +134,7 @@ class _Finder:
             "text",
             "Name it with --text-column (repeat that to join columns), and a pair's second text with --pair-column.",
             lambda name: name_key(name) in PLAIN_TEXT_NAMES,
-            lambda name: self.contents[name].is_prose,
+            lambda name: name_key(name) not in LABEL_NAMES and self._holds_text(name),
             lambda name: name_key(name) in TEXT_NAMES,
             lambda name: len(self.names) <= 2 and self.contents[name].has_letters and not self.contents[name].repeats,
             lambda name: len(self.names) == 1,
@@ -151,6 +153,10 @@ class _Finder:
         if self.sheet.header_guessed:
             self._check_header(label)
         return label
+
+    def _holds_text(self, name: str) -> bool:
+        contents = self.contents[name]
+        return contents.is_prose or (name_key(name) in TEXT_NAMES and contents.has_letters)
 
     def _only(self, free: list[str], part: str, fix: str, *tests: Callable[[str], bool]) -> str:
         """The one column that passes the first test that any passes."""

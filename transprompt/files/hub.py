@@ -15,7 +15,7 @@ def read_named(source: str) -> dict[str, Sheet]:
 
     name, _, configuration = source.partition(":")
     try:
-        return _sheets(source, datasets.load_dataset(name, configuration or None))
+        return sheets_of(source, datasets.load_dataset(name, configuration or None))
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(
             f"{source} is no file or folder here, and the Hugging Face hub did not give it: {first_line(error)}"
@@ -25,11 +25,10 @@ def read_named(source: str) -> dict[str, Sheet]:
 def read_saved(folder: str) -> dict[str, Sheet]:
     import datasets
 
-    saved = datasets.load_from_disk(folder)
-    return _sheets(folder, saved if isinstance(saved, Mapping) else {"train": saved})
+    return sheets_of(folder, datasets.load_from_disk(folder))
 
 
-def sheet_of(origin: str, dataset: Any) -> Sheet:
+def _sheet_of(origin: str, dataset: Any) -> Sheet:
     """Class numbers become their names, and -1, the hub's mark for no label, a blank."""
     table = dataset.with_format("arrow")[:]
     for at, name in enumerate(table.column_names):
@@ -39,5 +38,6 @@ def sheet_of(origin: str, dataset: Any) -> Sheet:
     return Sheet(origin, table, range(1, len(table) + 1))
 
 
-def _sheets(origin: str, splits: Mapping[str, Any]) -> dict[str, Sheet]:
-    return {str(split): sheet_of(f"{origin} ({split})", dataset) for split, dataset in splits.items()}
+def sheets_of(origin: str, data: Any) -> dict[str, Sheet]:
+    splits = data if isinstance(data, Mapping) else {"train": data}
+    return {str(split): _sheet_of(f"{origin} ({split})", dataset) for split, dataset in splits.items()}

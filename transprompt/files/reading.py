@@ -126,6 +126,10 @@ def _columns_by_index(columns: dict[str, dict[str, Any]]) -> dict[str, list[Any]
 
 def _read_workbook(path: str, data: bytes, wanted: Collection[str]) -> Sheet:
     from openpyxl import load_workbook
+    from openpyxl.utils.escape import unescape
+
+    def unescaped(cell: Any) -> Any:
+        return unescape(cell) if isinstance(cell, str) else cell
 
     if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_FILE_BYTES:
         raise InputError(f"{path} holds more than {MAX_FILE_BYTES // 2**30} GiB. Split it.")
@@ -136,7 +140,7 @@ def _read_workbook(path: str, data: bytes, wanted: Collection[str]) -> Sheet:
         grid = [(number, row) for number, row in enumerate(tab.values, 1) if row]
         if tab.sheet_state == "visible" and any(cell is not None for _, row in grid for cell in row):
             width = max(len(row) for _, row in grid)
-            grids[tab.title] = [(number, [*row, *[None] * (width - len(row))]) for number, row in grid]
+            grids[tab.title] = [(number, [*map(unescaped, row), *[None] * (width - len(row))]) for number, row in grid]
     if len(grids) > 1:
         known = USUAL_NAMES | set(map(name_key, wanted))
         tables = [

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from transprompt.data.labels import is_blank
+from transprompt.data.rows import python_values
 from transprompt.errors import InputError
 from transprompt.files.names import USUAL_NAMES, name_key
 from transprompt.progress import note
@@ -37,6 +38,15 @@ class Sheet:
             raise InputError(f"The columns of {origin} differ in length.")
         table = pa.table({name: _array(values) for name, values in columns.items()})
         return cls(origin, table, range(1, len(table) + 1))
+
+    @classmethod
+    def of_frame(cls, frame: Any) -> Sheet:
+        """A pandas data frame, or any table that Arrow can read."""
+        origin = "The data frame"
+        if hasattr(frame, "iloc"):
+            columns = [python_values(column, "cells") for _, column in frame.items()]
+            return cls.of_columns(origin, dict(zip(_distinct(list(frame.columns), origin), columns, strict=True)))
+        return cls.of_columns(origin, pa.table(frame).to_pydict())
 
     @classmethod
     def of_grid(
@@ -72,6 +82,10 @@ class Sheet:
         table = pa.table([_array(values) for _, values in columns], names)
         guessed = has_header and not known_names(header, known)
         return cls(origin, table, [number for number, _ in body], typed, guessed)
+
+
+def is_frame(value: object) -> bool:
+    return hasattr(value, "columns") and hasattr(value, "__arrow_c_stream__")
 
 
 def known_names(row: Sequence[Any], known: Collection[str]) -> int:

@@ -1,7 +1,9 @@
 """From what the user typed to a task's rows: a file, a folder, a data set or a name from the paper."""
 
+import os
 import re
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import fsspec
 
@@ -11,7 +13,7 @@ from transprompt.errors import InputError, listed
 from transprompt.files import hub, paper
 from transprompt.files.columns import describe_columns, find_columns, named, rows_of
 from transprompt.files.reading import FORMATS, read_sheet, split_name
-from transprompt.files.sheet import Sheet
+from transprompt.files.sheet import Sheet, is_frame
 from transprompt.progress import note
 
 _SPLIT_NAMES = {
@@ -21,7 +23,19 @@ _SPLIT_NAMES = {
 }
 
 
-def read_source(source: str, options: TaskOptions) -> Source:
+def read_source(source: Any, options: TaskOptions) -> Source:
+    if isinstance(source, str | os.PathLike):
+        return _read_named(os.fspath(source), options)
+    if is_frame(source):
+        return _of_sheets("task", {"train": Sheet.of_frame(source)}, options.only(Columns))
+    if type(source).__module__.startswith("datasets."):
+        return _of_sheets(
+            "task", _by_split("The data set", hub.sheets_of("The data set", source)), options.only(Columns)
+        )
+    raise InputError(f"Cannot read a task from a {type(source).__name__}. For lists, use Task.of(texts, labels).")
+
+
+def _read_named(source: str, options: TaskOptions) -> Source:
     files, path = fsspec.url_to_fs(source)
     columns = options.only(Columns)
     if source and files.isdir(path):
@@ -69,7 +83,7 @@ def _of_sheets(name: str, sheets: dict[str, Sheet], given: Columns) -> Source:
     columns = find_columns(sheets["train"], given, labelled=True)
     note(f"{sheets['train'].origin}: {describe_columns(columns)}")
     splits = {
-        split: rows_of(sheet, find_columns(sheet, given, labelled=True, usual=columns))
+        split: rows_of(sheet, find_columns(sheet, given, labelled=True, usual=columns, pairs=bool(columns.pair_column)))
         for split, sheet in sheets.items()
     }
     return Source(name, splits, columns)

@@ -67,7 +67,7 @@ def _write_workbook(table: pa.Table, file: Any) -> None:
         if isinstance(value, int | float | date | time | timedelta | None) and not getattr(value, "tzinfo", None):
             return value
         # XML has no control characters; Excel writes them this way.
-        text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", lambda match: f"_x{ord(match[0]):04X}_", str(value))
+        text = re.sub(r"[\x00-\x08\x0b-\x1f]", lambda match: f"_x{ord(match[0]):04X}_", str(value))
         if len(text) > _XLSX_CHARACTERS:
             raise InputError(f"A cell of a workbook holds {_XLSX_CHARACTERS:,} characters. Write CSV or Parquet.")
         written = WriteOnlyCell(tab, text)

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from transprompt.data.examples import Batch
 from transprompt.data.template import plain_tokens
 from transprompt.errors import InputError
 from transprompt.model.packing import PACKED_ATTENTION, Packing
-from transprompt.model.pretrained import load_pretrained, quiet
+from transprompt.model.pretrained import Reading, load_pretrained, quiet
 
 _BERT_LAYERS = {"bert", "roberta", "xlm-roberta", "camembert"}
 PACKABLE = _BERT_LAYERS | {"distilbert", "modernbert"}
@@ -22,27 +23,31 @@ PACKABLE = _BERT_LAYERS | {"distilbert", "modernbert"}
 
 class States(NamedTuple):
     embeddings: torch.Tensor
-    """E(x): the last layer's state at the mask."""
+    """E(x): the last layer's state at the mask, or a sentence encoder's vector."""
     word_features: torch.Tensor
     """The same after the language-model head's transform, ready to meet a word's output vector."""
 
 
 class Backbone(nn.Module):
-    def __init__(self, network: Any, tokenizer: Any) -> None:
+    def __init__(self, network: Any, tokenizer: Any, reading: Reading) -> None:
         super().__init__()
-        self.network, self.tokenizer = network.eval(), tokenizer
-        self.has_word_vectors = _skip_vocabulary(network, tokenizer)
+        if reading == "words" and not _skip_vocabulary(network.eval(), tokenizer):
+            network, reading = network.base_model, "mask"
+        self.network, self.tokenizer, self.reading = network.eval(), tokenizer, reading
+        self.has_word_vectors, self.has_mask = reading == "words", reading in ("words", "mask")
         self.packed = network.config.model_type in PACKABLE
         base = network.base_model
         if self.packed:
             network.set_attn_implementation(PACKED_ATTENTION)
-        if network.config.model_type in _BERT_LAYERS:
+        if self.has_mask and network.config.model_type in _BERT_LAYERS:
             # After the last attention, no other token can reach the mask.
             base.encoder.layer[-1].attention.output.register_forward_pre_hook(_narrow_early)
         base.register_forward_hook(_narrow_output)
         network.requires_grad_(False)
         base.requires_grad_(True)
         network.get_input_embeddings().requires_grad_(False)
+        if getattr(base, "pooler", None):
+            base.pooler.requires_grad_(False)
 
         # Sizes are noted now, because ZeRO-3 empties the weights outside `forward`.
         self.input_width: int = network.get_input_embeddings().weight.shape[1]
@@ -54,8 +59,8 @@ class Backbone(nn.Module):
         self.max_length: int = min(positions - self.first_position, tokenizer.model_max_length)
 
     @classmethod
-    def load(cls, name: str) -> "Backbone":
-        return cls(*load_pretrained(name))
+    def load(cls, name: str, reading: Reading | None = None) -> "Backbone":
+        return cls(*load_pretrained(name, reading))
 
     def save(self, folder: Path) -> None:
         with quiet():
@@ -73,24 +78,41 @@ class Backbone(nn.Module):
 
     def forward(self, batch: Batch, corrections: torch.Tensor, bf16: bool) -> States:
         inputs = self.network.get_input_embeddings()(batch.ids) + corrections
-        packing = Packing(batch.lengths, inputs.device)
+        if self.has_mask:
+            packing = Packing(batch.lengths, inputs.device)
+            return self._run(inputs, packing, packing.starts + inputs.new_tensor(batch.anchors, dtype=torch.long), bf16)
+
+        # A sentence encoder reads the halves of a pair apart. How far they differ is the pair's vector.
+        parts = [[at, length - at] if at else [length] for length, at in zip(batch.lengths, batch.anchors, strict=True)]
+        packing = Packing([length for row in parts for length in row], inputs.device)
+        if self.reading == "first":
+            pooled = self._run(inputs, packing, packing.starts, bf16).embeddings
+        else:
+            states = self._run(inputs, packing, torch.arange(len(inputs), device=inputs.device), bf16).embeddings
+            pooled = torch.stack([text.mean(0) for text in states.split(packing.lengths)])
+        texts = functional.normalize(pooled).split([len(row) for row in parts])
+        vectors = torch.stack([row[0] if len(row) == 1 else (row[0] - row[1]).abs() for row in texts])
+        return States(vectors, vectors)
+
+    def _run(self, inputs: torch.Tensor, packing: Packing, tokens: torch.Tensor, bf16: bool) -> States:
+        """The states of these tokens, counted through the texts laid end to end."""
         arguments: dict[str, Any]
         if self.packed:
             positions = packing.positions + self.first_position
             arguments = {"inputs_embeds": inputs[None], "position_ids": positions[None], "packing": packing}
-            wanted = _Wanted(torch.zeros_like(batch.mask_at), packing.starts + batch.mask_at)
+            wanted = _Wanted(torch.zeros_like(tokens), tokens)
         else:
-            arguments = {
-                "inputs_embeds": pad_sequence(list(inputs.split(batch.lengths)), batch_first=True),
-                "attention_mask": pad_sequence(list(torch.ones_like(batch.ids).split(batch.lengths)), batch_first=True),
-            }
-            wanted = _Wanted(torch.arange(len(batch.lengths), device=inputs.device), batch.mask_at)
-        network = self.network if self.has_word_vectors else self.network.base_model
+            padded, mask = (
+                pad_sequence(list(flat.split(packing.lengths)), batch_first=True)
+                for flat in (inputs, torch.ones_like(packing.rows))
+            )
+            arguments = {"inputs_embeds": padded, "attention_mask": mask}
+            wanted = _Wanted(packing.rows[tokens], packing.positions[tokens])
+        context = copy_context()
+        context.run(_wanted.set, wanted)
         # Autocast starts here, since DeepSpeed turns off any that surrounds its engine.
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=bf16):
-            context = copy_context()
-            context.run(_wanted.set, wanted)
-            word_features = context.run(network, **arguments)[0][0]
+            word_features = context.run(self.network, **arguments)[0][0]
         assert wanted.states is not None
         return States(wanted.states.float(), word_features.float())
 

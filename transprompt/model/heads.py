@@ -6,8 +6,6 @@ from torch.nn import functional
 
 from transprompt.model.backbone import Backbone, States
 
-_COSINE_SCALE = 10.0
-
 
 class WordHead(nn.Module):
     """One output vector per label, started from its word's vector in the language-model head."""
@@ -26,19 +24,15 @@ class WordHead(nn.Module):
         return functional.linear(states.word_features, self.weight, self.bias)
 
 
-class CentroidHead(nn.Module):
-    """For labels with no words: scaled cosines to vectors that start at the classes' centroids."""
+class FittedHead(nn.Module):
+    """For labels with no words: a linear layer on the centred embedding's direction. It starts as a fitted probe."""
 
     def __init__(self, classes: int, width: int) -> None:
         super().__init__()
-        self.centre = nn.Parameter(torch.zeros(width))
+        self.register_buffer("centre", torch.zeros(width))
         self.weight = nn.Parameter(torch.zeros(classes, width))
-
-    @torch.no_grad()
-    def start_from_centroids(self, centroids: torch.Tensor) -> None:
-        self.centre.copy_(centroids.mean(0))
-        self.weight.copy_(functional.normalize(centroids - centroids.mean(0)))
+        self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, states: States) -> torch.Tensor:
-        directions = functional.normalize(states.embeddings - self.centre)
-        return _COSINE_SCALE * directions @ functional.normalize(self.weight).T
+        directions = functional.normalize(states.embeddings - self.get_buffer("centre"))
+        return functional.linear(directions, self.weight, self.bias)

@@ -13,15 +13,20 @@ _BATCH_TOKENS_CPU = 1024
 _BATCH_TOKENS_ACCELERATOR = 16384
 
 
-@torch.no_grad()
-def outputs(model: PromptModel, examples: Examples, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Output]]:
-    """Yields places in `rows` with their outputs, in batches of like length."""
-    model.eval()
-    budget = _BATCH_TOKENS_CPU if model.device.type == "cpu" else _BATCH_TOKENS_ACCELERATOR
-    lengths = examples.lengths[rows]
+def length_groups(lengths: np.ndarray, device: torch.device) -> Iterator[np.ndarray]:
+    """Places in `lengths`, in batches of like length."""
+    budget = _BATCH_TOKENS_CPU if device.type == "cpu" else _BATCH_TOKENS_ACCELERATOR
     order = np.argsort(-lengths, kind="stable")
     while len(order):
         places, order = np.split(order, [max(1, budget // lengths[order[0]])])
+        yield places
+
+
+@torch.no_grad()
+def outputs(model: PromptModel, examples: Examples, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Output]]:
+    """Yields places in `rows` with their outputs."""
+    model.eval()
+    for places in length_groups(examples.lengths[rows], model.device):
         output = model(examples.batch(rows[places], model.device))
         yield places, Output(output.logits.cpu(), output.embeddings.cpu())
 

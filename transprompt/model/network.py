@@ -14,7 +14,7 @@ from transprompt.data.examples import Batch
 from transprompt.data.template import Prompt
 from transprompt.hardware import choose_device, uses_bf16
 from transprompt.model.backbone import Backbone
-from transprompt.model.heads import CentroidHead, WordHead
+from transprompt.model.heads import FittedHead, WordHead
 from transprompt.model.prompt_encoder import PromptEncoder
 
 # The logit of a class that a row's task lacks. Minus infinity would make the entropy NaN.
@@ -49,7 +49,7 @@ class PromptModel(nn.Module):
         if prompt.label_words:
             head = WordHead(len(prompt.classes), self.backbone.word_width)
         else:
-            head = CentroidHead(len(prompt.classes), self.backbone.width)
+            head = FittedHead(len(prompt.classes), self.backbone.width)
         self.prompts.append(prompt)
         self.encoders.append(encoder.to(self.device))
         self.heads.append(head.to(self.device))

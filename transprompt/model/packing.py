@@ -16,6 +16,7 @@ _GROUP_TOKENS_ACCELERATOR = 2048
 
 class Packing:
     def __init__(self, lengths: list[int], device: torch.device) -> None:
+        self.lengths = lengths
         sizes = torch.tensor(lengths)
         rows = torch.repeat_interleave(sizes)
         starts = sizes.cumsum(0) - sizes

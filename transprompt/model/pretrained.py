@@ -1,31 +1,67 @@
 """Fetching a model from the hub or a folder, quietly and without running its code."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import torch
-from transformers import AutoModelForMaskedLM, AutoTokenizer
-from transformers.utils import logging
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModel, AutoModelForMaskedLM, AutoTokenizer
+from transformers.utils import cached_file, logging
 
+from transprompt.config import MASKED_MODEL
 from transprompt.errors import InputError, first_line
 
+Reading = Literal["words", "mask", "mean", "first"]
+"""How a row's state is read: at the mask, with or without the language-model head; or, by a sentence encoder,
+as the mean of the tokens' states or the first token's."""
 
-def load_pretrained(name: str) -> tuple[Any, Any]:
-    """A masked language model and its tokeniser."""
+
+def load_pretrained(name: str, reading: Reading | None = None) -> tuple[Any, Any, Reading]:
+    """A network, its tokeniser, and how to read it. With no `reading`, the model's own files tell."""
     try:
         with quiet():
-            network = AutoModelForMaskedLM.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            return _load(name, reading)
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
-        if "Unrecognized configuration class" in str(error):
-            raise InputError(f"{name!r} is not a masked language model. Try FacebookAI/roberta-base.") from error
+        if "trust_remote_code" in str(error):
+            raise InputError(f"{name!r} needs code of its own, which is never run. Try {MASKED_MODEL}.") from error
         raise InputError(
             f"Cannot load the model {name!r}: check its name and the network, or give a folder. ({first_line(error)})"
         ) from error
-    if tokenizer.mask_token_id is None:
-        raise InputError(f"{name!r} has no mask token. Try FacebookAI/roberta-base.")
-    return network, tokenizer
+
+
+def _load(name: str, reading: Reading | None) -> tuple[Any, Any, Reading]:
+    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    reading = reading or _sentence_pooling(name) or "words"
+    if reading in ("words", "mask") and tokenizer.mask_token_id is None:
+        raise InputError(f"{name!r} has no mask token, and is no sentence encoder. Try {MASKED_MODEL}.")
+    if config.is_encoder_decoder or (reading == "words" and type(config) not in MODEL_FOR_MASKED_LM_MAPPING):
+        raise InputError(f"{name!r} is neither a masked language model nor a plain encoder. Try {MASKED_MODEL}.")
+    loader: Any = AutoModelForMaskedLM if reading == "words" else AutoModel
+    network, report = loader.from_pretrained(
+        name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+    )
+    if reading == "words" and report["missing_keys"]:
+        # A checkpoint saved without its head gets a random one.
+        return network.base_model, tokenizer, "mask"
+    return network, tokenizer, reading
+
+
+def _sentence_pooling(name: str) -> Reading | None:
+    file = cached_file(
+        name,
+        "1_Pooling/config.json",
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+    if file is None:
+        return None
+    pooling = json.loads(Path(file).read_bytes())
+    return "first" if pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls" else "mean"
 
 
 @contextmanager

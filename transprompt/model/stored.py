@@ -34,6 +34,7 @@ class Record(Options):
 def save_model(model: PromptModel, record: Record, folder: Location) -> None:
     manifest = record.model_dump(mode="json") | {
         "model_name": model.model_name,
+        "reading": model.backbone.reading,
         "prompt_width": model.prompt_width,
         "prompts": [prompt.model_dump(mode="json") for prompt in model.prompts],
     }
@@ -79,7 +80,8 @@ def load_model(folder: Location, kind: Kind) -> tuple[PromptModel, Record]:
     try:
         with storage.reading(folder, manifest) as files, seeded(0):
             weights = load_file(files / _PROMPT_WEIGHTS)
-            model = PromptModel(Backbone.load(str(files)), manifest["model_name"], manifest["prompt_width"])
+            backbone = Backbone.load(str(files), manifest["reading"])
+            model = PromptModel(backbone, manifest["model_name"], manifest["prompt_width"])
             for prompt in manifest["prompts"]:
                 model.add_task(Prompt.of(**prompt), model.new_encoder())
         missing, unexpected = model.load_state_dict(weights, strict=False)

@@ -15,10 +15,17 @@ from transprompt.training.objective import row_losses
 from transprompt.training.sampler import epoch_batches, steps_per_epoch
 
 _WARM_UP_SHARE = 0.1
+_USUAL_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 200, 2, 10
+
+
+def epoch_count(rows: int, settings: Settings) -> int:
+    if settings.epochs is not None:
+        return settings.epochs
+    return min(max(round(_USUAL_STEPS / steps_per_epoch(rows, settings.batch_size)), _FEWEST_EPOCHS), _MOST_EPOCHS)
 
 
 def total_steps(rows: int, settings: Settings) -> int:
-    return settings.epochs * steps_per_epoch(rows, settings.batch_size)
+    return epoch_count(rows, settings) * steps_per_epoch(rows, settings.batch_size)
 
 
 def rate_factor(step: int, steps: int) -> float:
@@ -32,7 +39,7 @@ def run_epochs(
 ) -> Iterator[int]:
     """Trains, pausing after each epoch so that the caller can renew `scores` or evaluate."""
     steps, step = total_steps(len(examples), settings), 0
-    for epoch in range(settings.epochs):
+    for epoch in range(epoch_count(len(examples), settings)):
         _set_training(engine.model, settings.dropout)
         for rows in epoch_batches(
             examples.task_sizes, settings.sampler_smoothing, settings.batch_size, settings.seed, epoch

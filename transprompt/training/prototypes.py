@@ -1,5 +1,6 @@
 """The prototype score s(x): how typical a row is of its label, in its own task and in the others."""
 
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +22,9 @@ _ROWS_PER_CHUNK = 4096
 
 def label_meanings(prompt: Prompt) -> list[str]:
     """Labels of different tasks are the same if their words are, or, with no words, their names."""
-    return [label_key(meaning) for meaning in prompt.label_words or prompt.classes]
+    keys = [label_key(meaning) for meaning in prompt.label_words or prompt.classes]
+    # A name such as 1 or "a" means something only among the same other names.
+    return [f"{key} of {sorted(keys)}" if re.fullmatch(r"[a-z]|[-.\d]+", key) else key for key in keys]
 
 
 class Totals(NamedTuple):

@@ -6,21 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import torch
 
-from transprompt.config import DEFAULT_MODEL, Settings
+from transprompt.config import Settings
 from transprompt.data.examples import Examples
 from transprompt.data.task import Task, rank_in_class
 from transprompt.data.template import Prompt
 from transprompt.errors import InputError, listed
 from transprompt.hardware import choose_device, seeded
 from transprompt.model.backbone import Backbone
-from transprompt.model.heads import CentroidHead, WordHead
+from transprompt.model.heads import FittedHead, WordHead
 from transprompt.model.network import PromptModel
 from transprompt.progress import note
+from transprompt.training.probe import fit_probe
 from transprompt.training.prototypes import Shard, label_meanings
-from transprompt.training.wording import choose_prompt
+from transprompt.training.wording import choose_prompt, given_words
 
-_ROWS_PER_CENTROID = 64
+_PROBE_ROWS_PER_CLASS = 64
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,9 @@ def check_same_model(meta_model: str, settings: Settings) -> None:
         raise InputError(f"The meta-learner is built on {meta_model!r}, not {settings.model!r}.")
 
 
-def blank_model(settings: Settings) -> PromptModel:
+def blank_model(name: str, settings: Settings) -> PromptModel:
     """The pretrained backbone, with no task yet."""
     choose_device(settings.device)
-    name = settings.model or DEFAULT_MODEL
     with seeded(settings.seed):
         return PromptModel(Backbone.load(name), name, settings.prompt_width).place(settings)
 
@@ -58,7 +59,7 @@ def prepare(model: PromptModel, task: Task, settings: Settings) -> Lesson:
     """A task that the model has seen keeps its prompt."""
     prompt = next((known for known in model.prompts if _is_same_task(known, task)), None)
     if prompt is None:
-        prompt = choose_prompt(task, model.backbone, settings)
+        prompt = choose_prompt(task, model, settings)
         _show(prompt, task)
     tokenizer = model.backbone.tokenizer
     dev = Examples.encode(task.dev, prompt, tokenizer) if task.dev else None
@@ -92,19 +93,19 @@ def _start_heads(model: PromptModel, examples: Examples, settings: Settings) -> 
     for task, (prompt, head) in enumerate(zip(model.prompts, model.heads, strict=True)):
         if isinstance(head, WordHead) and prompt.label_words:
             head.start_from_words(model.backbone, prompt.label_words)
-        elif isinstance(head, CentroidHead):
+        elif isinstance(head, FittedHead):
             rows = np.flatnonzero(examples.tasks == task)
-            rows = rows[rank_in_class(examples.labels[rows], settings.seed) < _ROWS_PER_CENTROID]
-            centroids = Shard(model, examples, rows).totals.centroids
-            head.start_from_centroids(centroids[task, : len(prompt.classes)])
+            rows = rows[rank_in_class(examples.labels[rows], settings.seed) < _PROBE_ROWS_PER_CLASS]
+            embeddings = torch.tensor(Shard(model, examples, rows).embeddings)
+            probe = fit_probe(embeddings, examples.labels[rows], len(prompt.classes))
+            head.load_state_dict({"centre": probe.centre, "weight": probe.weight, "bias": probe.bias})
 
 
 def _is_same_task(prompt: Prompt, task: Task) -> bool:
-    words = set((task.wording.label_words or {}).values())
     return (
         (prompt.task, prompt.classes, prompt.has_pairs) == (task.name, task.classes, task.has_pairs)
-        and task.wording.template in (None, prompt.template)
-        and words <= set(prompt.label_words or ())
+        and (task.wording.template in (None, prompt.template) or "{mask}" not in prompt.template)
+        and (prompt.label_words is None or given_words(task) in (None, prompt.label_words))
     )
 
 
@@ -115,6 +116,8 @@ def _show(prompt: Prompt, task: Task) -> None:
     if prompt.label_words:
         words = (f"{label} = {word}" for label, word in zip(prompt.classes, prompt.label_words, strict=True))
         note(f"{task.name}: label words: {', '.join(words)}")
+    elif task.wording.label_words:
+        note(f"{task.name}: this model predicts no words, so the label words are not used.")
 
 
 def _show_shared_labels(prompts: Sequence[Prompt]) -> None:

@@ -11,7 +11,8 @@ from transprompt.model.inference import log_probabilities
 from transprompt.model.network import PromptModel
 from transprompt.progress import Advance
 from transprompt.training.engine import Engine, TorchEngine
-from transprompt.training.loop import run_epochs
+from transprompt.training.loop import epoch_count, run_epochs
+from transprompt.training.probe import class_weights
 from transprompt.training.setup import Lesson, task_model
 
 
@@ -33,7 +34,7 @@ def meta_train(
     engine: Engine, examples: Examples, settings: Settings, score: Callable[[], np.ndarray], advance: Advance
 ) -> Scores:
     """Algorithm 1. `score` gives s(x) under the current weights."""
-    scores, spreads = np.ones(len(examples), np.float32), np.empty((settings.epochs, 3))
+    scores, spreads = np.ones(len(examples), np.float32), np.empty((epoch_count(len(examples), settings), 3))
     for epoch in run_epochs(engine, examples, scores, settings, advance):
         scores[:] = score()
         spreads[epoch] = np.quantile(scores, [0, 0.5, 1])
@@ -45,8 +46,7 @@ def specialise(meta: PromptModel, lesson: Lesson, settings: Settings, advance: A
     model = task_model(meta, lesson, settings)
     plain = settings.replace(entropy_weight=0.0)
     best: tuple[Quality, dict] | None = None
-    scores = np.ones(len(lesson.train), np.float32)
-    for _ in run_epochs(TorchEngine(model, plain), lesson.train, scores, plain, advance):
+    for _ in run_epochs(TorchEngine(model, plain), lesson.train, class_weights(lesson.train.labels), plain, advance):
         if lesson.dev:
             reached = quality(model, lesson.dev)
             if best is None or reached > best[0]:

@@ -1,0 +1,79 @@
+"""Choosing a backbone from the training rows alone, and which tasks train together."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from transprompt.config import MASKED_MODEL, MULTILINGUAL_MODEL, SENTENCE_MODEL, Settings
+from transprompt.data.language import is_english
+from transprompt.data.task import Task
+from transprompt.model.network import PromptModel
+from transprompt.progress import note
+from transprompt.training.prototypes import label_meanings
+from transprompt.training.setup import blank_model
+from transprompt.training.survey import Survey
+from transprompt.training.wording import choose_prompt, fitting_words, named_words, wordless_prompt
+
+_MANY_CLASSES = 12
+# Tuning helps a masked language model far more than a sentence encoder, which must be this much better untrained.
+_ENCODER_HANDICAP = 0.85
+
+
+class Choice(NamedTuple):
+    model: str
+    reason: str
+
+
+def choose_models(tasks: Sequence[Task], settings: Settings) -> list[str]:
+    """The backbone that suits each task."""
+    if settings.model:
+        return [settings.model] * len(tasks)
+    load = cache(lambda name: blank_model(name, settings))
+    choices = [_choose(task, load, settings) for task in tasks]
+    for task, choice in zip(tasks, choices, strict=True):
+        note(f"{task.name}: suits {choice.model}, as {choice.reason}.")
+    return [choice.model for choice in choices]
+
+
+def shared_model(models: Sequence[str]) -> str:
+    """One backbone for tasks that must share it."""
+    return MULTILINGUAL_MODEL if MULTILINGUAL_MODEL in models else _commonest(models)
+
+
+def _commonest(models: Sequence[str]) -> str:
+    return max(models, key=lambda name: (models.count(name), name == MASKED_MODEL))
+
+
+def related(tasks: Sequence[Task], models: Sequence[str], settings: Settings) -> list[bool]:
+    """Which tasks to meta-train together. The others could only be hurt by it, or hurt the rest."""
+    common = _commonest(models)
+    model = blank_model(common, settings)
+    meanings = [set(label_meanings(choose_prompt(task, model, settings))) for task in tasks]
+    counts = Counter(meaning for own in meanings for meaning in own)
+    sharing = [any(counts[meaning] > 1 for meaning in own) for own in meanings]
+    return sharing if any(sharing) else [name == common for name in models]
+
+
+def _choose(task: Task, load: Callable[[str], PromptModel], settings: Settings) -> Choice:
+    def survey(name: str) -> Survey:
+        return Survey.of(task, wordless_prompt(task, load(name).backbone, settings), load(name))
+
+    if task.wording.label_words or "{mask}" in (task.wording.template or ""):
+        return Choice(MASKED_MODEL, "its prompt is given")
+    if not is_english(task.train):
+        return Choice(MULTILINGUAL_MODEL, "its texts are not all English")
+    if task.wording.template:
+        return Choice(SENTENCE_MODEL, "its template has no mask")
+    if named_words(task):
+        return Choice(MASKED_MODEL, "its labels are a judgement")
+    if len(task.classes) >= _MANY_CLASSES:
+        return Choice(SENTENCE_MODEL, "it has many classes")
+    masked = survey(MASKED_MODEL)
+    # Whether two texts match is also a judgement, but it is the one that sentence encoders are made for.
+    matching = task.has_pairs and len(task.classes) == 2
+    if not matching and fitting_words(task, masked, load(MASKED_MODEL).backbone):
+        return Choice(MASKED_MODEL, "its labels are a judgement")
+    handicap = 1 / _ENCODER_HANDICAP if matching else _ENCODER_HANDICAP
+    encoder_wins = survey(SENTENCE_MODEL).probe.squared_error <= handicap * masked.probe.squared_error
+    return Choice(SENTENCE_MODEL if encoder_wins else MASKED_MODEL, "it does better on rows left out of a quick fit")
