@@ -12,6 +12,39 @@ EXAMPLES = ROOT / "examples"
 
 EXACT = Settings(model=TINY, device="cpu", precision="fp32", dropout=False, epochs=2, learning_rate=1e-4)
 
+TOPICS = [
+    [
+        "The striker scored a goal.",
+        "Our team won the match.",
+        "The coach praised the players.",
+        "A late penalty won the cup.",
+    ],
+    [
+        "Fry the onions in butter.",
+        "Bake the bread for an hour.",
+        "Add salt and stir the soup.",
+        "Slice the cheese and the ham.",
+    ],
+    [
+        "Heavy rain is due tonight.",
+        "Snow and wind in the north.",
+        "A sunny and warm weekend.",
+        "Storms will reach the coast.",
+    ],
+    [
+        "The bank raised its rates.",
+        "Shares fell on the market.",
+        "Profits rose last quarter.",
+        "Investors sold their bonds.",
+    ],
+    [
+        "The doctor treated the wound.",
+        "Take the pills twice a day.",
+        "The patient has a fever.",
+        "A nurse gave the injection.",
+    ],
+]
+
 
 def example(name, **options):
     return Task.read(EXAMPLES / name, **options)

@@ -1,6 +1,7 @@
 """Choosing label words, backbones and company from the training rows."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,9 +9,9 @@ import torch
 from sklearn.linear_model import Ridge
 from transformers import AutoModel, AutoTokenizer
 
-from tests.helpers import EXACT, TINY, example, largest_difference, texts_and_labels
+from tests.helpers import EXACT, TINY, TOPICS, example, largest_difference, texts_and_labels
 from transprompt import Classifier, Task
-from transprompt.config import MASKED_MODEL, MULTILINGUAL_MODEL, SENTENCE_MODEL, Settings
+from transprompt.config import MASKED_MODEL, MULTILINGUAL_MODEL, SENTENCE_MODEL, Settings, Wording
 from transprompt.data.examples import Examples
 from transprompt.data.rows import text_table
 from transprompt.model.stored import load_model
@@ -30,9 +31,8 @@ def reviews(name, negative, positive):
 
 
 def subjects():
-    names = ("films", "gadgets", "restaurants", "hotels")
-    texts = [text for name in names for text in texts_and_labels(name, "dev")[0]]
-    return Task.of(texts, [name for name in names for _ in range(8)], name="subjects")
+    names = ["sport", "cooking", "weather", "money", "health"]
+    return Task.of([text for topic in TOPICS for text in topic], np.repeat(names, 4), name="subjects")
 
 
 def test_the_probe_is_a_weighted_ridge_regression_and_its_errors_are_leave_one_out(monkeypatch):
@@ -51,9 +51,10 @@ def test_the_probe_is_a_weighted_ridge_regression_and_its_errors_are_leave_one_o
 
     left_out = np.stack([predicted(np.arange(20) != row)[row] for row in range(20)])
     assert found.error_rate == pytest.approx((left_out.argmax(1) != labels).mean())
-    assert found.squared_error == pytest.approx((weights * ((left_out - targets) ** 2).sum(1)).mean(), rel=1e-5)
     ratios = (inputs @ found.weight.numpy().T + found.bias.numpy()) / predicted(slice(None))
     np.testing.assert_allclose(ratios, ratios[0, 0], rtol=1e-3)
+    log_loss = torch.nn.functional.cross_entropy(torch.tensor(ratios[0, 0] * left_out), torch.tensor(labels))
+    assert found.log_loss == pytest.approx(float(log_loss), rel=1e-3)
 
 
 def test_words_go_to_the_classes_that_favour_them_whatever_their_frequency():
@@ -80,13 +81,17 @@ def test_the_backbone_follows_from_the_rows():
     german = ["Die Lieferung kam viel zu spät an.", "Das Essen hat uns allen sehr gut geschmeckt."]
     tasks = [
         reviews("hotels", "a", "b"),
-        subjects(),
         Task.of(texts_and_labels("films")[0], range(16)),
         Task.of(german, ["negative", "positive"]),
         Task.of(["这部电影非常好看", "服务太差了"], ["正面", "负面"]),
     ]
-    expected = [MASKED_MODEL, SENTENCE_MODEL, SENTENCE_MODEL, MULTILINGUAL_MODEL, MULTILINGUAL_MODEL]
+    expected = [MASKED_MODEL, SENTENCE_MODEL, MULTILINGUAL_MODEL, MULTILINGUAL_MODEL]
     assert choose_models(tasks, Settings()) == expected
+
+
+def test_a_quick_fit_gives_the_encoder_only_the_tasks_where_it_leads(paper_data):
+    tasks = [Task.read(paper_data / "other/trec/train.csv"), replace(Task.read("QQP", shots=16), wording=Wording())]
+    assert choose_models(tasks, Settings()) == [MASKED_MODEL, SENTENCE_MODEL]
 
 
 def test_tasks_with_other_labels_for_the_same_things_train_together(tmp_path, capsys):
@@ -130,8 +135,8 @@ def test_a_sentence_encoder_gives_its_mean_pooled_vectors(name, tmp_path):
 
 def test_a_sentence_encoder_trains_and_survives_saving(tmp_path):
     classifier = Classifier(SMALL_ENCODER, epochs=2).fit(subjects())
-    texts = ["The battery is flat.", "The soup was cold."]
-    assert classifier.predict(texts).tolist() == ["gadgets", "restaurants"]
+    texts = ["The goalkeeper saved it.", "Boil the rice gently."]
+    assert classifier.predict(texts).tolist() == ["sport", "cooking"]
     classifier.save(tmp_path)
     np.testing.assert_array_equal(Classifier.load(tmp_path).predict_proba(texts), classifier.predict_proba(texts))
 

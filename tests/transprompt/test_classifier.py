@@ -18,45 +18,13 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from tests.helpers import TINY, largest_difference, texts_and_labels
+from tests.helpers import TINY, TOPICS, largest_difference, texts_and_labels
 from transprompt import Classifier, InputError, Task, progress
 from transprompt.data.examples import Examples
 from transprompt.data.rows import text_table
 from transprompt.training import setup
 
 TEXTS, LABELS = texts_and_labels("films")
-TOPICS = [
-    [
-        "The striker scored a goal.",
-        "Our team won the match.",
-        "The coach praised the players.",
-        "A late penalty won the cup.",
-    ],
-    [
-        "Fry the onions in butter.",
-        "Bake the bread for an hour.",
-        "Add salt and stir the soup.",
-        "Slice the cheese and the ham.",
-    ],
-    [
-        "Heavy rain is due tonight.",
-        "Snow and wind in the north.",
-        "A sunny and warm weekend.",
-        "Storms will reach the coast.",
-    ],
-    [
-        "The bank raised its rates.",
-        "Shares fell on the market.",
-        "Profits rose last quarter.",
-        "Investors sold their bonds.",
-    ],
-    [
-        "The doctor treated the wound.",
-        "Take the pills twice a day.",
-        "The patient has a fever.",
-        "A nurse gave the injection.",
-    ],
-]
 LONG = "first " + "middle " * 3000 + "last"
 
 

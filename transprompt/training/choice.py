@@ -16,8 +16,8 @@ from transprompt.training.survey import Survey
 from transprompt.training.wording import choose_prompt, fitting_words, named_words, wordless_prompt
 
 _MANY_CLASSES = 12
-# Tuning helps a masked language model far more than a sentence encoder, which must be this much better untrained.
-_ENCODER_HANDICAP = 0.85
+# The most that a sentence encoder's untrained loss may be, over the masked model's, which gains far more from tuning.
+_LOSS_RATIO, _LOSS_RATIO_FOR_MATCHING = 0.5, 1.25
 
 
 class Choice(NamedTuple):
@@ -74,6 +74,7 @@ def _choose(task: Task, load: Callable[[str], PromptModel], settings: Settings) 
     matching = task.has_pairs and len(task.classes) == 2
     if not matching and fitting_words(task, masked, load(MASKED_MODEL).backbone):
         return Choice(MASKED_MODEL, "its labels are a judgement")
-    handicap = 1 / _ENCODER_HANDICAP if matching else _ENCODER_HANDICAP
-    encoder_wins = survey(SENTENCE_MODEL).probe.squared_error <= handicap * masked.probe.squared_error
-    return Choice(SENTENCE_MODEL if encoder_wins else MASKED_MODEL, "it does better on rows left out of a quick fit")
+    ratio = _LOSS_RATIO_FOR_MATCHING if matching else _LOSS_RATIO
+    if survey(SENTENCE_MODEL).probe.log_loss <= ratio * masked.probe.log_loss:
+        return Choice(SENTENCE_MODEL, "that model tells its classes apart well untrained")
+    return Choice(MASKED_MODEL, "a sentence encoder has no clear lead on its rows")

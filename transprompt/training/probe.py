@@ -8,7 +8,7 @@ from torch.nn import functional
 
 _PENALTIES = (0.1, 0.3, 1.0, 3.0)
 # Factors that turn a ridge regression's outputs into logits.
-_SCALES = torch.logspace(0.5, 1.3, 9, dtype=torch.float64)
+_SCALES = np.geomspace(2, 32, 13).tolist()
 
 
 class Probe(NamedTuple):
@@ -18,7 +18,7 @@ class Probe(NamedTuple):
     weight: torch.Tensor
     bias: torch.Tensor
     error_rate: float
-    squared_error: float
+    log_loss: float
 
 
 def class_weights(labels: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ def fit_probe(embeddings: torch.Tensor, labels: np.ndarray, classes: int) -> Pro
         residuals = (targets - target_mean - (inputs - input_mean) @ weight) / (1 - leverage)
         return float((weights * residuals**2).sum(1).mean()), weight, targets - residuals
 
-    squared_error, weight, left_out = min(map(fitted, _PENALTIES), key=lambda fit: fit[0])
-    scale = min(_SCALES, key=lambda scale: float(functional.cross_entropy(scale * left_out, truth)))
+    _, weight, left_out = min(map(fitted, _PENALTIES), key=lambda fit: fit[0])
+    log_loss, scale = min((float(functional.cross_entropy(scale * left_out, truth)), scale) for scale in _SCALES)
     error_rate = float((left_out.argmax(1) != truth).double().mean())
-    return Probe(centre, scale * weight.T, scale * (target_mean - input_mean @ weight), error_rate, squared_error)
+    return Probe(centre, scale * weight.T, scale * (target_mean - input_mean @ weight), error_rate, log_loss)
