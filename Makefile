@@ -21,7 +21,7 @@ install: $(READY)
 
 # Moves every library to its latest release.
 constraints: $(UV)
-	$(UV) pip compile --quiet pyproject.toml --all-extras --group dev --universal --upgrade \
+	$(UV) pip compile --quiet pyproject.toml --all-extras --group dev --group benchmarks --universal --upgrade \
 		--python-version $(shell cat .python-version) --no-header --no-annotate --output-file constraints.txt
 
 $(UV):

@@ -6,15 +6,14 @@ import torch
 import torch.distributed as dist
 
 from transprompt.config import Settings
-from transprompt.data.examples import Batch
-from transprompt.model.network import Output, PromptModel
-from transprompt.training.engine import make_optimizer
+from transprompt.model.network import PromptModel
+from transprompt.training.engine import Engine, Step, make_optimizer, set_rates
 
 # DeepSpeed's default of 500 million elements is allocated whatever the size of the model.
 _BUCKET_ELEMENTS = 25_000_000
 
 
-class ZeroEngine:
+class ZeroEngine(Engine):
     def __init__(self, model: PromptModel, settings: Settings, stage: int) -> None:
         # DeepSpeed picks its accelerator as it is imported.
         os.environ["DS_ACCELERATOR"] = model.device.type
@@ -22,7 +21,7 @@ class ZeroEngine:
 
         # Otherwise every start on a CPU compiles this extension, and fails where there is no compiler.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-        self.model, self.optimizer = model, make_optimizer(model, settings)
+        self.model, self.settings, self.optimizer = model, settings, make_optimizer(model, settings)
         self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
         config = {
             "train_micro_batch_size_per_gpu": 1,
@@ -36,13 +35,13 @@ class ZeroEngine:
         }
         self.engine, *_ = deepspeed.initialize(model=model, optimizer=self.optimizer, config=config)
 
-    def forward(self, batch: Batch) -> Output:
-        return self.engine(batch)
-
-    def step(self, loss: torch.Tensor) -> None:
+    def take(self, step: Step, rate_factor: float) -> torch.Tensor:
+        set_rates(self.optimizer, rate_factor)
+        loss = step.to(self.model.device).loss(self.engine, self.settings.entropy_weight)
         # DeepSpeed averages the ranks' gradients, and their losses are parts of a sum.
         self.engine.backward(loss * self.world_size)
         self.engine.step()
+        return loss.detach()
 
     def weights(self) -> dict[str, torch.Tensor]:
         """All ranks call this. Rank 0 gets the whole trainable weights."""

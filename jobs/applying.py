@@ -12,7 +12,7 @@ from transprompt.errors import InputError
 if TYPE_CHECKING:
     from transprompt.data.template import Prompt
     from transprompt.files.sheet import Sheet
-    from transprompt.model.network import PromptModel
+    from transprompt.model.inference import Reader
 
 
 class ApplyingCommand(ColumnFlags, Hardware, Command):
@@ -50,8 +50,10 @@ class ApplyingCommand(ColumnFlags, Hardware, Command):
         note(f"{self.file}: {describe_columns(columns)}")
         return sheet, columns, prompt
 
-    def load(self) -> PromptModel:
+    def load(self) -> Reader:
+        from transprompt.model.inference import Reader
         from transprompt.model.stored import load_model
 
         model, record = load_model(self.folder(), "classifier")
-        return model.place(self.replace(precision=record.settings.precision) if self.precision == "auto" else self)
+        precision = record.settings.precision if self.precision == "auto" else self.precision
+        return Reader(model.place(self.replace(precision=precision)))

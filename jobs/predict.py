@@ -40,9 +40,9 @@ class Predict(ApplyingCommand):
             raise InputError("Give a file or --text, not both.")
         else:
             table = texts = text_table([self.text if self.text_pair is None else (self.text, self.text_pair)])
-        model = self.load()
-        found = probabilities(model, texts)
-        table = with_predictions(table, found, model.prompts[0].classes, self.top_k, self.probabilities)
+        reader = self.load()
+        found = probabilities(reader, texts)
+        table = with_predictions(table, found, reader.model.prompts[0].classes, self.top_k, self.probabilities)
         if self.out:
             write_table(table, lasting(self.out))
             note(f"Wrote {len(table)} row(s) to {lasting(self.out)}")

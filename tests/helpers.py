@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import torch
+from transformers import AutoConfig, AutoModelForMaskedLM
 
 from transprompt import Task
 from transprompt.config import Settings
@@ -44,6 +45,28 @@ TOPICS = [
         "A nurse gave the injection.",
     ],
 ]
+
+SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 48}
+ARCHITECTURES = {
+    "bert": SIZES,
+    "roberta": SIZES,
+    "xlm-roberta": SIZES,
+    "camembert": SIZES,
+    "mpnet": SIZES,
+    "distilbert": {"dim": 32, "n_layers": 2, "n_heads": 2, "hidden_dim": 48},
+    "modernbert": SIZES | {"local_attention": 16, "pad_token_id": 0},
+    # These take the padded path.
+    "deberta-v2": SIZES | {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
+    "albert": SIZES | {"embedding_size": 16},
+    "electra": SIZES | {"embedding_size": 16},
+}
+
+
+def random_network(architecture, **extra):
+    torch.manual_seed(0)
+    options = {"initializer_range": 0.2} | ARCHITECTURES[architecture] | extra
+    config = AutoConfig.for_model(architecture, vocab_size=30522, **options)
+    return AutoModelForMaskedLM.from_config(config).eval()
 
 
 def example(name, **options):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from transprompt.data.task import Task
 from transprompt.errors import InputError
 from transprompt.files.columns import find_columns, texts_of
 from transprompt.files.sheet import Sheet, is_frame
+from transprompt.model.inference import Reader
 from transprompt.model.network import PromptModel
 from transprompt.model.prediction import evaluate, probabilities
 from transprompt.model.stored import Record, find_classifier, load_model, save_model
@@ -63,7 +65,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Iterable[Any]) -> np.ndarray:
         """A row per text, and a column per class in the order of `classes_`."""
         check_is_fitted(self)
-        return probabilities(self.model_, text_table(self._rows(X)))
+        return probabilities(self._reader, text_table(self._rows(X)))
 
     def predict(self, X: Iterable[Any]) -> np.ndarray:
         best = self.predict_proba(X).argmax(1)
@@ -73,7 +75,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Accuracy, macro-F1, figures per class and the confusion matrix."""
         check_is_fitted(self)
         rows = LabelledRows.of(self._rows(X), y, "The evaluation data").without_blank_labels()
-        return evaluate(self.model_, rows.table(self.model_.prompts[0].classes))
+        return evaluate(self._reader, rows.table(self.model_.prompts[0].classes))
 
     def save(self, folder: Location) -> None:
         """Writes the model, in place of any model that `folder` holds."""
@@ -86,6 +88,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         hardware = Hardware.of(device=device, precision=precision or record.settings.precision)
         classifier = cls(**dict(record.settings.replace(**dict(hardware))))
         return classifier._hold(model.place(hardware), record)
+
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader(self.model_)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_reader"}
 
     def _rows(self, X: Iterable[Any]) -> Iterable[Any]:
         """A data frame of as many columns as the model takes texts is used as it is. In a wider one they are found."""
@@ -109,6 +118,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _hold(self, model: PromptModel, record: Record) -> Self:
         self.model_: PromptModel = model
         self.record_ = record
+        self.__dict__.pop("_reader", None)
         classes = model.prompts[0].classes
         # NumPy would turn a mix of numbers and strings into strings.
         uniform = len(set(map(type, classes))) == 1 and not isinstance(classes[0], str)

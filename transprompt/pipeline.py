@@ -14,6 +14,7 @@ from transprompt import storage
 from transprompt.config import Settings
 from transprompt.data.task import Task
 from transprompt.errors import InputError
+from transprompt.model.inference import Reader
 from transprompt.model.network import PromptModel
 from transprompt.model.prediction import evaluate
 from transprompt.model.stored import Record, load_model, open_manifest, record_of, save_model
@@ -176,8 +177,8 @@ class Run:
             if task.name in estimates:
                 entry["cv"] = estimates[task.name]
             if held_out := {split: rows for split, rows in (("dev", task.dev), ("test", task.test)) if rows}:
-                model = load_model(folder, "classifier")[0].place(self.settings)
-                entry.update({split: evaluate(model, rows) for split, rows in held_out.items()})
+                reader = Reader(load_model(folder, "classifier")[0].place(self.settings))
+                entry.update({split: evaluate(reader, rows) for split, rows in held_out.items()})
         earlier = storage.read_json(f"{self.out}/{METRICS}") or {}
         storage.write_json(f"{self.out}/{METRICS}", earlier | report)
         return report

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -33,9 +34,11 @@ def is_loopback(host):
 
 def test_an_embedded_ray_keeps_to_itself(tmp_path, home):
     Classifier(TINY, epochs=0).fit(["a", "b"], [0, 1])  # fills the cache, so that the run needs no network
-    # No compiler is on this path, and the product has to set Ray's variables by itself.
+    # The path has the shell that Ray starts workers with, and no compiler. The product sets Ray's variables.
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/bash").symlink_to(shutil.which("bash"))
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_"))}
-    environment |= {"HOME": str(home), "PATH": str(PROGRAMS), "HF_HUB_OFFLINE": "1"}
+    environment |= {"HOME": str(home), "PATH": f"{PROGRAMS}:{tmp_path}/bin", "HF_HUB_OFFLINE": "1"}
     command = [sys.executable, ROOT / "jobs/fit.py", EXAMPLES / "films", EXAMPLES / "gadgets", "--model", TINY]
     command += [
         "--unseen",

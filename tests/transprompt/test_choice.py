@@ -128,9 +128,7 @@ def test_a_sentence_encoder_gives_its_mean_pooled_vectors(name, tmp_path):
     for texts, expected in ((first, stock[:2]), (list(zip(first, second, strict=True)), (stock[:2] - stock[2:]).abs())):
         model = Classifier(name, epochs=0, precision="fp32", device="cpu").fit(texts, [0, 1]).model_
         examples = Examples.encode(text_table(texts), model.prompts[0], model.backbone.tokenizer)
-        torch.testing.assert_close(
-            model(examples.batch(np.arange(2), model.device)).embeddings, expected, atol=1e-5, rtol=0
-        )
+        torch.testing.assert_close(model(examples.batch(np.arange(2))).embeddings, expected, atol=1e-5, rtol=0)
 
 
 def test_a_sentence_encoder_trains_and_survives_saving(tmp_path):

@@ -36,7 +36,7 @@ def fitted():
 def tokens(classifier, texts):
     model = classifier.model_
     encoded = Examples.encode(text_table(texts), model.prompts[0], model.backbone.tokenizer).table.to_pylist()
-    return [(model.backbone.tokenizer.convert_ids_to_tokens(row["ids"]), row["anchor"]) for row in encoded]
+    return [(model.backbone.tokenizer.convert_ids_to_tokens(row["ids"]), row["mask"]) for row in encoded]
 
 
 def test_a_long_text_is_cut_and_the_prompt_is_not(fitted, capsys):

@@ -5,43 +5,22 @@ import copy
 import numpy as np
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-from tests.helpers import EXACT, TINY, mixed_tasks, untrained
+from tests.helpers import ARCHITECTURES, EXACT, TINY, mixed_tasks, random_network, untrained
 from transprompt import Task
 from transprompt.model.backbone import Backbone
 from transprompt.model.network import PromptModel
 from transprompt.training.setup import add_tasks, prepare
 
 TEXTS = ["great fun", "a dull and lifeless film " * 12, "bad", "it held me from start to end", "so long " * 70]
-SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 48}
-ARCHITECTURES = {
-    "bert": SIZES,
-    "roberta": SIZES,
-    "xlm-roberta": SIZES,
-    "camembert": SIZES,
-    "distilbert": {"dim": 32, "n_layers": 2, "n_heads": 2, "hidden_dim": 48},
-    "modernbert": SIZES | {"local_attention": 16, "pad_token_id": 0},
-    # These take the padded path.
-    "deberta-v2": SIZES | {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
-    "mpnet": SIZES,
-    "albert": SIZES | {"embedding_size": 16},
-    "electra": SIZES | {"embedding_size": 16},
-}
-
-
-def random_network(architecture, **extra):
-    torch.manual_seed(0)
-    options = ARCHITECTURES[architecture] | extra
-    config = AutoConfig.for_model(architecture, vocab_size=30522, initializer_range=0.2, **options)
-    return AutoModelForMaskedLM.from_config(config).eval()
 
 
 def ours(network):
     model = PromptModel(Backbone(copy.deepcopy(network), AutoTokenizer.from_pretrained(TINY), "words"), "test", 8)
     task = Task.of(TEXTS, [0, 1, 0, 1, 0], template="{text} It was {mask}.", label_words={0: "terrible", 1: "great"})
     examples = add_tasks(model, [prepare(model, task, EXACT)], EXACT)
-    return model.eval(), model(examples.batch(np.arange(len(TEXTS)), model.device))
+    return model.eval(), model(examples.batch(np.arange(len(TEXTS))))
 
 
 def stock(network):
@@ -83,7 +62,7 @@ def test_a_prompt_is_the_template_plus_the_mean_of_two_corrections():
         encoder.output.bias.data.fill_(bias)
     seen = []
     model.backbone.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[1][:, 0].tolist()))
-    batch = examples.batch(np.array([0, 16]), model.device)
+    batch = examples.batch(np.array([0, 16]))
     model(batch)
     tokens = model.backbone.tokenizer.convert_ids_to_tokens(batch.ids)
     corrected = [(token, correction) for token, correction in zip(tokens, seen[0], strict=True) if correction]

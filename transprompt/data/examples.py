@@ -1,38 +1,26 @@
-"""Tokenised rows in a memory-mapped Arrow table, and unpadded batches of them."""
+"""Tokenised rows in a memory-mapped Arrow table."""
 
 from __future__ import annotations
 
 import mmap
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 
-from transprompt.data.template import Prompt, Template
+from transprompt.data.batch import Batch
+from transprompt.data.template import PLAIN, Filled, Prompt, Template
 from transprompt.progress import note
 
 _SCHEMA = pa.schema(
-    {"ids": pa.list_(pa.int32()), "slots": pa.list_(pa.int8()), "anchor": pa.int32(), "label": pa.int32()}
+    {"ids": pa.list_(pa.int32()), "slots": pa.list_(pa.int8())} | dict.fromkeys(("mask", "split", "label"), pa.int32())
 )
 _ROWS_PER_CHUNK = 4096
-
-
-class Batch(NamedTuple):
-    """Rows laid end to end. `ids` and `slots` have an entry per token, the others one per row."""
-
-    ids: torch.Tensor
-    slots: torch.Tensor
-    lengths: list[int]
-    anchors: list[int]
-    """Where the mask is. With no mask: where a pair's second text starts, or 0."""
-    tasks: torch.Tensor
-    labels: torch.Tensor
 
 
 @dataclass(frozen=True)
@@ -44,22 +32,24 @@ class Examples:
 
     @classmethod
     def encode(cls, rows: pa.Table, prompt: Prompt, tokenizer: Any, *, quietly: bool = False) -> Examples:
-        template, cut = Template(prompt, tokenizer), 0
         with tempfile.TemporaryFile() as file:
             with pa.ipc.new_stream(file, _SCHEMA) as writer:
-                for chunk in rows.to_batches(_ROWS_PER_CHUNK):
-                    if not len(chunk):
-                        continue
-                    columns = chunk.to_pydict()
-                    ids, slots, anchors, was_cut = zip(*template.fill(columns), strict=True)
-                    labels = columns.get("label", [0] * len(chunk))
-                    writer.write(pa.record_batch([ids, slots, anchors, labels], _SCHEMA))
-                    cut += sum(was_cut)
+                for chunk in cls.in_chunks(rows, prompt, tokenizer, quietly=quietly):
+                    writer.write(chunk.table)
             file.flush()
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return cls(pa.ipc.open_stream(pa.py_buffer(mapped)).read_all(), (len(rows),))
+
+    @classmethod
+    def in_chunks(cls, rows: pa.Table, prompt: Prompt, tokenizer: Any, *, quietly: bool = False) -> Iterator[Examples]:
+        template, cut = Template(prompt, tokenizer), 0
+        for start in range(0, len(rows), _ROWS_PER_CHUNK):
+            columns = rows.slice(start, _ROWS_PER_CHUNK).to_pydict()
+            filled = template.fill(columns)
+            cut += filled.cut_rows
+            yield cls(pa.table(_record_batch(filled, columns.get("label"))), (len(filled.lengths),))
         if cut and not quietly:
             note(f"{prompt.task}: cut the middle out of {cut} row(s) longer than {prompt.max_length} tokens.")
-        return cls(pa.ipc.open_stream(pa.py_buffer(mapped)).read_all(), (len(rows),))
 
     @classmethod
     def of_tasks(cls, tasks: Sequence[Examples]) -> Examples:
@@ -84,18 +74,27 @@ class Examples:
         sizes = np.bincount(self.tasks[wanted], minlength=len(self.task_sizes))
         return Examples(self.table.filter(wanted), tuple(sizes.tolist()))
 
-    def batch(self, rows: np.ndarray, device: torch.device) -> Batch:
-        # `take` would first copy the table's chunks into one.
-        picked = pa.concat_tables(self.table.slice(row, 1) for row in rows.tolist())
+    def batch(self, rows: np.ndarray, fillers: Sequence[int] = ()) -> Batch:
+        """`fillers` are the lengths of meaningless rows to add at the end."""
+        # The table's own `take` would first copy all its chunks into one.
+        chunks, starts = self._chunks
+        homes = np.searchsorted(starts, rows, side="right") - 1
+        parts = [chunks[home].take(rows[homes == home] - starts[home]) for home in np.unique(homes)]
+        picked = pa.concat_batches(parts).take(np.argsort(np.argsort(homes, kind="stable")))
+        if fillers:
+            tokens, none = np.zeros(sum(fillers), np.int32), np.zeros(len(fillers), np.int32)
+            filler = Filled(tokens, tokens + PLAIN, np.array(fillers), none, none, 0)
+            picked = pa.concat_batches([picked, _record_batch(filler, None)])
+        return Batch.of(picked, np.pad(self.tasks[rows], (0, len(fillers))))
 
-        def tensor(values: Any) -> torch.Tensor:
-            return torch.from_numpy(np.array(values, np.int64)).to(device)
+    @cached_property
+    def _chunks(self) -> tuple[list[pa.RecordBatch], np.ndarray]:
+        chunks = self.table.to_batches()
+        return chunks, np.cumsum([0, *map(len, chunks)])
 
-        return Batch(
-            ids=tensor(pc.list_flatten(picked["ids"])),
-            slots=tensor(pc.list_flatten(picked["slots"])),
-            lengths=self.lengths[rows].tolist(),
-            anchors=picked["anchor"].to_pylist(),
-            tasks=tensor(self.tasks[rows]),
-            labels=tensor(self.labels[rows]),
-        )
+
+def _record_batch(filled: Filled, labels: Sequence[int] | None) -> pa.RecordBatch:
+    offsets = np.append(0, filled.lengths.cumsum()).astype(np.int32)
+    tokens = (filled.ids.astype(np.int32), filled.slots.astype(np.int8))
+    per_row = (filled.masks, filled.splits, labels or np.zeros_like(filled.lengths))
+    return pa.record_batch([*(pa.ListArray.from_arrays(offsets, flat) for flat in tokens), *per_row], _SCHEMA)

@@ -1,4 +1,4 @@
-"""The only module that knows a pretrained model's insides."""
+"""A pretrained model, from a batch's tokens to a state for each row."""
 
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from transprompt.data.examples import Batch
+from transprompt.data.batch import Batch
 from transprompt.data.template import plain_tokens
 from transprompt.errors import InputError
-from transprompt.model.packing import PACKED_ATTENTION, Packing
+from transprompt.model.layers import BERT_FAMILY, Layer, run_layers
+from transprompt.model.packing import GROUP_TOKENS_ACCELERATOR, PACKED_ATTENTION, Packing, has_flash
 from transprompt.model.pretrained import Reading, load_pretrained, quiet
 
-_BERT_LAYERS = {"bert", "roberta", "xlm-roberta", "camembert"}
-PACKABLE = _BERT_LAYERS | {"distilbert", "modernbert"}
-"""Model types that run without padding. Any other takes the padded path."""
+# Outside the BERT family, these run without padding through their own code. Any other model is padded.
+_PACKED_BY_INTERFACE = {"distilbert", "modernbert"}
 
 
 class States(NamedTuple):
@@ -35,19 +35,19 @@ class Backbone(nn.Module):
             network, reading = network.base_model, "mask"
         self.network, self.tokenizer, self.reading = network.eval(), tokenizer, reading
         self.has_word_vectors, self.has_mask = reading == "words", reading in ("words", "mask")
-        self.packed = network.config.model_type in PACKABLE
+        self.kind: str = network.config.model_type
         base = network.base_model
-        if self.packed:
+        if self.kind in _PACKED_BY_INTERFACE:
             network.set_attn_implementation(PACKED_ATTENTION)
-        if self.has_mask and network.config.model_type in _BERT_LAYERS:
-            # After the last attention, no other token can reach the mask.
-            base.encoder.layer[-1].attention.output.register_forward_pre_hook(_narrow_early)
         base.register_forward_hook(_narrow_output)
         network.requires_grad_(False)
         base.requires_grad_(True)
         network.get_input_embeddings().requires_grad_(False)
         if getattr(base, "pooler", None):
             base.pooler.requires_grad_(False)
+        if self.kind == "mpnet":
+            # Fused attention gives no gradient for its bias.
+            base.encoder.relative_attention_bias.requires_grad_(False)
 
         # Sizes are noted now, because ZeRO-3 empties the weights outside `forward`.
         self.input_width: int = network.get_input_embeddings().weight.shape[1]
@@ -76,45 +76,90 @@ class Backbone(nn.Module):
         weights = vocabulary.weight[ids].mean(0)
         return weights, weights.new_zeros(()) if vocabulary.bias is None else vocabulary.bias[ids].mean()
 
-    def forward(self, batch: Batch, corrections: torch.Tensor, bf16: bool) -> States:
-        inputs = self.network.get_input_embeddings()(batch.ids) + corrections
-        if self.has_mask:
-            packing = Packing(batch.lengths, inputs.device)
-            return self._run(inputs, packing, packing.starts + inputs.new_tensor(batch.anchors, dtype=torch.long), bf16)
+    def frozen_layers(self, bf16: bool) -> list[Layer] | None:
+        """For `forward`, while the weights do not change."""
+        if self.kind not in BERT_FAMILY:
+            return None
+        dtype = torch.bfloat16 if bf16 else torch.float32
+        return [Layer.frozen(layer, dtype) for layer in self.network.base_model.encoder.layer]
 
+    def is_replayable(self, tokens: int, device: torch.device, bf16: bool) -> bool:
+        """Whether a pass over so many tokens runs the same kernels, whatever the lengths of the texts."""
+        flash = bf16 and has_flash(device) and self.kind != "mpnet" and self._head_width % 8 == 0
+        return self.kind in BERT_FAMILY and (flash or tokens <= GROUP_TOKENS_ACCELERATOR)
+
+    @property
+    def _head_width(self) -> int:
+        return self.width // self.network.config.num_attention_heads
+
+    def forward(self, batch: Batch, corrections: torch.Tensor, bf16: bool, frozen: list[Layer] | None = None) -> States:
+        inputs = self.network.get_input_embeddings()(batch.ids) + corrections
+        tokens = batch.masks if self.has_mask else batch.bounds[:-1] if self.reading == "first" else None
+        # Autocast starts here, since DeepSpeed turns off any that surrounds its engine.
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
+            if self.kind in BERT_FAMILY:
+                found = self._run_layers(inputs, batch, tokens, bf16, frozen)
+            else:
+                found = self._run_network(inputs, batch, tokens)
+        states, word_features = (part.float() for part in found)
+        if self.has_mask:
+            return States(states, word_features)
+
+        if self.reading == "mean":
+            # A sum will do, as only the direction counts.
+            states = (torch.arange(len(batch.lengths), device=states.device)[:, None] == batch.texts).float() @ states
+        first, last = (functional.normalize(states).index_select(0, at) for at in (batch.first_texts, batch.last_texts))
         # A sentence encoder reads the halves of a pair apart. How far they differ is the pair's vector.
-        parts = [[at, length - at] if at else [length] for length, at in zip(batch.lengths, batch.anchors, strict=True)]
-        packing = Packing([length for row in parts for length in row], inputs.device)
-        if self.reading == "first":
-            pooled = self._run(inputs, packing, packing.starts, bf16).embeddings
-        else:
-            states = self._run(inputs, packing, torch.arange(len(inputs), device=inputs.device), bf16).embeddings
-            pooled = torch.stack([text.mean(0) for text in states.split(packing.lengths)])
-        texts = functional.normalize(pooled).split([len(row) for row in parts])
-        vectors = torch.stack([row[0] if len(row) == 1 else (row[0] - row[1]).abs() for row in texts])
+        vectors = first.where((batch.first_texts == batch.last_texts)[:, None], (first - last).abs())
         return States(vectors, vectors)
 
-    def _run(self, inputs: torch.Tensor, packing: Packing, tokens: torch.Tensor, bf16: bool) -> States:
-        """The states of these tokens, counted through the texts laid end to end."""
+    def _run_layers(
+        self, inputs: torch.Tensor, batch: Batch, tokens: torch.Tensor | None, bf16: bool, frozen: list[Layer] | None
+    ) -> States:
+        base = self.network.base_model
+        positions = batch.positions + self.first_position
+        [states] = base.embeddings(inputs_embeds=inputs[None], position_ids=positions[None])
+        packing = self._packing(batch)
+        if frozen:
+            with torch.autocast(inputs.device.type, enabled=False):
+                states = run_layers(frozen, states.bfloat16() if bf16 else states, packing, tokens, base).float()
+        else:
+            states = run_layers([Layer.live(layer) for layer in base.encoder.layer], states, packing, tokens, base)
+        if not self.has_word_vectors:
+            return States(states, states)
+        [head] = (part for part in self.network.children() if part is not base)
+        return States(states, head(states))
+
+    def _packing(self, batch: Batch) -> Packing:
+        def relative_bias(tokens: int) -> torch.Tensor:
+            return self.network.base_model.encoder.compute_position_bias(batch.ids.new_empty(1, tokens))
+
+        # A recorded step keeps this number, so it has to hold for every batch of the size.
+        recording = batch.ids.is_cuda and torch.cuda.is_current_stream_capturing()
+        longest = min(len(batch.ids), self.max_length) if recording else max(batch.lengths)
+        return Packing(batch, longest, relative_bias if self.kind == "mpnet" else None)
+
+    def _run_network(self, inputs: torch.Tensor, batch: Batch, tokens: torch.Tensor | None) -> States:
+        if tokens is None:
+            tokens = torch.arange(len(inputs), device=inputs.device)
         arguments: dict[str, Any]
-        if self.packed:
-            positions = packing.positions + self.first_position
-            arguments = {"inputs_embeds": inputs[None], "position_ids": positions[None], "packing": packing}
+        if self.kind in _PACKED_BY_INTERFACE:
+            positions = batch.positions + self.first_position
+            arguments = {"inputs_embeds": inputs[None], "position_ids": positions[None]}
+            arguments["packing"] = self._packing(batch)
             wanted = _Wanted(torch.zeros_like(tokens), tokens)
         else:
             padded, mask = (
-                pad_sequence(list(flat.split(packing.lengths)), batch_first=True)
-                for flat in (inputs, torch.ones_like(packing.rows))
+                pad_sequence(list(flat.split(batch.lengths)), batch_first=True)
+                for flat in (inputs, torch.ones_like(batch.ids))
             )
             arguments = {"inputs_embeds": padded, "attention_mask": mask}
-            wanted = _Wanted(packing.rows[tokens], packing.positions[tokens])
+            wanted = _Wanted(batch.texts[tokens], batch.positions[tokens])
         context = copy_context()
         context.run(_wanted.set, wanted)
-        # Autocast starts here, since DeepSpeed turns off any that surrounds its engine.
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=bf16):
-            word_features = context.run(self.network, **arguments)[0][0]
+        word_features = context.run(self.network, **arguments)[0][0]
         assert wanted.states is not None
-        return States(wanted.states.float(), word_features.float())
+        return States(wanted.states, word_features)
 
 
 @dataclass
@@ -123,28 +168,18 @@ class _Wanted:
 
     rows: torch.Tensor
     columns: torch.Tensor
-    narrowed: bool = False
     states: torch.Tensor | None = None
-
-    def pick(self, states: torch.Tensor) -> torch.Tensor:
-        return states[self.rows, self.columns][None]
 
 
 # Hooks get no arguments of ours, and an attribute would not be safe between threads.
 _wanted: ContextVar[_Wanted] = ContextVar("wanted")
 
 
-def _narrow_early(module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-    wanted = _wanted.get()
-    wanted.narrowed = True
-    return tuple(map(wanted.pick, inputs))
-
-
 def _narrow_output(module: nn.Module, inputs: Any, output: Any) -> Any:
+    """Spares the language-model head all the other positions."""
     wanted = _wanted.get()
-    if not wanted.narrowed:
-        output.last_hidden_state = wanted.pick(output.last_hidden_state)
-    wanted.states = output.last_hidden_state[0]
+    wanted.states = output.last_hidden_state[wanted.rows, wanted.columns]
+    output.last_hidden_state = wanted.states[None]
     return output
 
 

@@ -10,12 +10,12 @@ from torch import nn
 from torch.nn import functional
 
 from transprompt.config import Hardware
-from transprompt.data.examples import Batch
+from transprompt.data.batch import Batch
 from transprompt.data.template import Prompt
 from transprompt.hardware import choose_device, uses_bf16
-from transprompt.model.backbone import Backbone
+from transprompt.model.backbone import Backbone, States
 from transprompt.model.heads import FittedHead, WordHead
-from transprompt.model.prompt_encoder import PromptEncoder
+from transprompt.model.prompt_encoder import PromptEncoder, run_together
 
 # The logit of a class that a row's task lacks. Minus infinity would make the entropy NaN.
 _NO_SUCH_CLASS = -1e9
@@ -68,18 +68,18 @@ class PromptModel(nn.Module):
         return {name: weight.detach().to("cpu", copy=True) for name, weight in weights if weight.requires_grad}
 
     def forward(self, batch: Batch) -> Output:
+        states = self.backbone(batch, functional.embedding(batch.slots, self.corrections()), self.bf16)
+        return Output(self.logits(states, batch.tasks), states.embeddings)
+
+    def corrections(self) -> torch.Tensor:
+        """What is added to a token's embedding, by its slot."""
         # Every encoder and head runs, whatever the batch holds: ZeRO silently mixes up the gradients
         # of ranks that run different modules.
-        corrections = (torch.stack([encoder() for encoder in self.encoders]) + self.universal()) / 2
-        corrections = functional.pad(corrections, (0, 0, 0, 1))  # the row for plain tokens
-        token_tasks = batch.tasks.repeat_interleave(
-            torch.tensor(batch.lengths, device=self.device), output_size=len(batch.ids)
-        )
-        token_slots = token_tasks * corrections.shape[1] + batch.slots
-        states = self.backbone(batch, functional.embedding(token_slots, corrections.flatten(0, 1)), self.bf16)
+        universal, *own = run_together([self.universal, *self.encoders], self.device)
+        return functional.pad((torch.stack(own) + universal) / 2, (0, 0, 0, 1)).flatten(0, 1)  # 0 for plain tokens
 
+    def logits(self, states: States, tasks: torch.Tensor) -> torch.Tensor:
         most_classes = max(len(prompt.classes) for prompt in self.prompts)
         logits = [head(states) for head in self.heads]
         logits = [functional.pad(own, (0, most_classes - own.shape[1]), value=_NO_SUCH_CLASS) for own in logits]
-        rows = torch.arange(len(batch.tasks), device=self.device)
-        return Output(torch.stack(logits)[batch.tasks, rows], states.embeddings)
+        return torch.stack(logits).take_along_dim(tasks[None, :, None], dim=0)[0]

@@ -1,48 +1,91 @@
-"""Attention over texts that lie end to end in one row, with no padding."""
+"""Attention over texts that lie end to end, with no padding."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch.nn import functional
 from transformers import AttentionInterface
 
+from transprompt.data.batch import Batch
+
 PACKED_ATTENTION = "transprompt_packed"
 
 # Short texts share one attention call under a block mask. Masked pairs still cost work, so groups
 # are small on a CPU; on an accelerator the number of calls matters more.
 _GROUP_TOKENS_CPU = 96
-_GROUP_TOKENS_ACCELERATOR = 2048
+GROUP_TOKENS_ACCELERATOR = 1024
+
+
+def has_flash(device: torch.device) -> bool:
+    """Flash attention takes texts of any lengths in one call."""
+    return (
+        device.type == "cuda"
+        and torch.backends.cuda.is_flash_attention_available()
+        and torch.cuda.get_device_capability(device) >= (8, 0)
+    )
 
 
 class Packing:
-    def __init__(self, lengths: list[int], device: torch.device) -> None:
-        self.lengths = lengths
-        sizes = torch.tensor(lengths)
-        rows = torch.repeat_interleave(sizes)
-        starts = sizes.cumsum(0) - sizes
-        self.rows, self.starts = rows.to(device), starts.to(device)
-        self.positions = (torch.arange(len(rows)) - starts[rows]).to(device)
-        self.groups = _groups(lengths, _GROUP_TOKENS_CPU if device.type == "cpu" else _GROUP_TOKENS_ACCELERATOR)
+    def __init__(self, batch: Batch, longest: int, bias: Callable[[int], torch.Tensor] | None = None) -> None:
+        """No text exceeds `longest`. `bias` gives, for so many tokens in a row, what each head adds to its scores."""
+        self.batch, self.longest, self.bias = batch, longest, bias
+        self.flash = bias is None and has_flash(batch.ids.device)
         self._masks: dict[int | None, list[torch.Tensor]] = {}
 
-    def masks(self, window: int | None) -> list[torch.Tensor]:
-        """For each group, which tokens may see which: those of one text, nearer than `window`."""
+    def attend(
+        self,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        dropout: float,
+        scale: float | None = None,
+        window: int | None = None,
+    ) -> torch.Tensor:
+        """All are (token, head, width). A token sees those of its own text that are nearer than `window`."""
+        if self.flash and query.dtype == torch.bfloat16 and query.shape[2] % 8 == 0:
+            # The public `varlen_attn` has no dropout.
+            reach = {"window_size_left": window - 1, "window_size_right": window - 1} if window else {}
+            texts = (self._bounds, self._bounds, self.longest, self.longest)
+            return torch.ops.aten._flash_attention_forward(
+                query, key, value, *texts, dropout, False, False, scale=scale, **reach
+            )[0]
+        parts = (states.transpose(0, 1)[None].split(self._groups, dim=2) for states in (query, key, value))
+        attended = [
+            functional.scaled_dot_product_attention(queries, keys, values, mask, dropout, scale=scale)[0].transpose(
+                0, 1
+            )
+            for queries, keys, values, mask in zip(*parts, self._group_masks(window, query.dtype), strict=True)
+        ]
+        return torch.cat(attended)
+
+    @cached_property
+    def _bounds(self) -> torch.Tensor:
+        return self.batch.bounds.int()
+
+    @cached_property
+    def _groups(self) -> list[int]:
+        limit = _GROUP_TOKENS_CPU if self.batch.ids.device.type == "cpu" else GROUP_TOKENS_ACCELERATOR
+        groups: list[int] = []
+        for length in self.batch.lengths:
+            if groups and groups[-1] + length <= limit:
+                groups[-1] += length
+            else:
+                groups.append(length)
+        return groups
+
+    def _group_masks(self, window: int | None, dtype: torch.dtype) -> list[torch.Tensor]:
         if window not in self._masks:
-            masks = [rows[:, None] == rows for rows in self.rows.split(self.groups)]
+            masks = [texts[:, None] == texts for texts in self.batch.texts.split(self._groups)]
             if window:
                 masks = [mask.triu(1 - window).tril(window - 1) for mask in masks]
+            if self.bias:
+                # The bias depends on distance alone, so one table serves wherever a text starts.
+                bias = self.bias(max(self._groups)).to(dtype)
+                masks = [bias[..., : len(mask), : len(mask)].where(mask, -torch.inf) for mask in masks]
             self._masks[window] = masks
         return self._masks[window]
-
-
-def _groups(lengths: list[int], limit: int) -> list[int]:
-    groups: list[int] = []
-    for length in lengths:
-        if groups and groups[-1] + length <= limit:
-            groups[-1] += length
-        else:
-            groups.append(length)
-    return groups
 
 
 def _packed_attention(
@@ -58,12 +101,8 @@ def _packed_attention(
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    queries, keys, values = (states.split(packing.groups, dim=2) for states in (query, key, value))
-    attended = [
-        functional.scaled_dot_product_attention(*group, dropout_p=dropout, scale=scaling).transpose(1, 2)
-        for group in zip(queries, keys, values, packing.masks(sliding_window), strict=True)
-    ]
-    return torch.cat(attended, dim=1), None
+    query, key, value = (states[0].transpose(0, 1).to(value.dtype) for states in (query, key, value))
+    return packing.attend(query, key, value, dropout, scaling, sliding_window)[None], None
 
 
 AttentionInterface.register(PACKED_ATTENTION, _packed_attention)

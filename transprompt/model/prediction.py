@@ -10,25 +10,24 @@ from transprompt.data.examples import Examples
 from transprompt.data.labels import Label
 from transprompt.errors import InputError
 from transprompt.metrics import measure
-from transprompt.model.inference import log_probabilities
-from transprompt.model.network import PromptModel
+from transprompt.model.inference import Reader
 from transprompt.progress import note, track
 
 
-def probabilities(model: PromptModel, texts: pa.Table) -> np.ndarray:
-    [prompt] = model.prompts
+def probabilities(reader: Reader, texts: pa.Table) -> np.ndarray:
+    [prompt] = reader.model.prompts
     if len(texts) and prompt.has_pairs != ("text_pair" in texts.column_names):
         wanted = "a pair of texts" if prompt.has_pairs else "one text, not a pair,"
         raise InputError(f"The model of {prompt.task!r} takes {wanted} in each row.")
-    examples = Examples.encode(texts, prompt, model.backbone.tokenizer)
+    chunks = Examples.in_chunks(texts, prompt, reader.model.backbone.tokenizer)
     with track(f"Predicting {prompt.task}", len(texts)) as advance:
-        return np.exp(log_probabilities(model, examples, advance))
+        return np.exp(reader.log_probabilities(chunks, len(texts), advance))
 
 
-def evaluate(model: PromptModel, rows: pa.Table) -> dict[str, Any]:
+def evaluate(reader: Reader, rows: pa.Table) -> dict[str, Any]:
     if not len(rows):
         raise InputError("There are no labelled rows to evaluate on.")
-    return measure(rows["label"].to_numpy(), probabilities(model, rows).argmax(1), model.prompts[0].classes)
+    return measure(rows["label"].to_numpy(), probabilities(reader, rows).argmax(1), reader.model.prompts[0].classes)
 
 
 def with_predictions(

@@ -1,5 +1,7 @@
 """P-tuning's prompt encoder: a BiLSTM and an MLP over pseudo tokens."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import nn
 
@@ -21,3 +23,18 @@ class PromptEncoder(nn.Module):
     def forward(self) -> torch.Tensor:
         states, _ = self.lstm(self.pseudo_tokens)
         return self.output(self.hidden(states).relu())
+
+
+def run_together(encoders: Sequence[nn.Module], device: torch.device) -> list[torch.Tensor]:
+    """An LSTM is a long chain of tiny kernels. In a recorded step, the chains run side by side."""
+    if device.type != "cuda" or not torch.cuda.is_current_stream_capturing():
+        return [encoder() for encoder in encoders]
+    main, streams = torch.cuda.current_stream(), [torch.cuda.Stream() for _ in encoders]
+    corrections = []
+    for encoder, stream in zip(encoders, streams, strict=True):
+        stream.wait_stream(main)
+        with stream:
+            corrections.append(encoder())
+    for stream in streams:
+        main.wait_stream(stream)
+    return corrections

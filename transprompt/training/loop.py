@@ -1,5 +1,6 @@
 """The one training loop, for every stage and any number of workers."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,8 +11,7 @@ from transprompt.data.examples import Examples
 from transprompt.errors import InputError
 from transprompt.hardware import seeded
 from transprompt.progress import Advance
-from transprompt.training.engine import Engine
-from transprompt.training.objective import row_losses
+from transprompt.training.engine import Engine, Step
 from transprompt.training.sampler import epoch_batches, steps_per_epoch
 
 _WARM_UP_SHARE = 0.1
@@ -38,34 +38,35 @@ def run_epochs(
     engine: Engine, examples: Examples, scores: np.ndarray, settings: Settings, advance: Advance
 ) -> Iterator[int]:
     """Trains, pausing after each epoch so that the caller can renew `scores` or evaluate."""
-    steps, step = total_steps(len(examples), settings), 0
+    steps, done = total_steps(len(examples), settings), 0
+    loss = torch.zeros(())
     for epoch in range(epoch_count(len(examples), settings)):
         _set_training(engine.model, settings.dropout)
         for rows in epoch_batches(
             examples.task_sizes, settings.sampler_smoothing, settings.batch_size, settings.seed, epoch
         ):
-            for group in engine.optimizer.param_groups:
-                group["lr"] = group["peak_lr"] * rate_factor(step, steps)
-            with torch.enable_grad(), seeded(settings.seed, step, engine.rank, device=engine.model.device):
-                loss = _loss(engine, examples, rows, scores, settings.entropy_weight)
-                if not loss.isfinite():
-                    raise InputError(f"The loss is not finite at step {step + 1}. Lower the learning rate.")
-                engine.step(loss)
-            step += 1
+            # In this order, the host readies a step while a GPU is still taking the one before.
+            step = _own_part(engine, examples, rows, scores)
+            with torch.enable_grad(), seeded(settings.seed, done, engine.rank, device=engine.model.device):
+                _check_finite(loss, done)
+                loss = engine.take(step, rate_factor(done, steps))
+            done += 1
             advance(1)
+        _check_finite(loss, done)
         yield epoch
 
 
-def _loss(
-    engine: Engine, examples: Examples, rows: np.ndarray, scores: np.ndarray, entropy_weight: float
-) -> torch.Tensor:
-    own, weight = rows[engine.rank :: engine.world_size], 1 / len(rows)
+def _own_part(engine: Engine, examples: Examples, rows: np.ndarray, scores: np.ndarray) -> Step:
+    own, share = rows[engine.rank :: engine.world_size], 1 / len(rows)
     if not len(own):
         # The other ranks wait for this one in every collective, so it runs a row that counts for nothing.
-        own, weight = rows[:1], 0.0
-    batch = examples.batch(own, engine.model.device)
-    own_scores = torch.tensor(scores[own], device=engine.model.device)
-    return weight * row_losses(engine.forward(batch).logits, batch.labels, own_scores, entropy_weight).sum()
+        own, share = rows[:1], 0.0
+    return Step.of(examples, own, scores, share, engine.fillers(examples.lengths[own]))
+
+
+def _check_finite(loss: torch.Tensor, step: int) -> None:
+    if not math.isfinite(loss):
+        raise InputError(f"The loss is not finite at step {step}. Lower the learning rate.")
 
 
 def _set_training(model: torch.nn.Module, dropout: bool) -> None:

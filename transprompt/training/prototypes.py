@@ -14,7 +14,7 @@ from transprompt.config import Settings
 from transprompt.data.examples import Examples
 from transprompt.data.labels import label_key
 from transprompt.data.template import Prompt
-from transprompt.model.inference import outputs
+from transprompt.model.inference import Reader
 from transprompt.model.network import PromptModel
 
 _ROWS_PER_CHUNK = 4096
@@ -39,9 +39,9 @@ class Totals(NamedTuple):
         return cls(torch.zeros(*shape, width, dtype=torch.float64), torch.zeros(shape, dtype=torch.float64))
 
     def add(self, embeddings: torch.Tensor, tasks: np.ndarray, labels: np.ndarray) -> None:
-        index = (torch.tensor(tasks), torch.tensor(labels))
-        self.sums.index_put_(index, embeddings.double(), accumulate=True)
-        self.counts.index_put_(index, self.counts.new_ones(()), accumulate=True)
+        cells = torch.tensor(tasks * self.counts.shape[1] + labels)
+        self.sums.flatten(0, 1).index_add_(0, cells, embeddings.double())
+        self.counts.flatten().add_(cells.bincount(minlength=self.counts.numel()))
 
     @property
     def centroids(self) -> torch.Tensor:
@@ -94,9 +94,9 @@ class Shard:
         self.totals = Totals.zero(model.prompts, model.backbone.width)
         with tempfile.TemporaryFile() as file:
             self.embeddings = np.memmap(file, np.float32, "w+", shape=(len(rows), model.backbone.width))
-        for places, output in outputs(model, examples, rows):
-            self.embeddings[places] = output.embeddings.numpy()
-            self.totals.add(output.embeddings, self.tasks[places], self.labels[places])
+        for places, embeddings in Reader(model).embeddings(examples, rows):
+            self.embeddings[places] = embeddings.numpy()
+            self.totals.add(embeddings, self.tasks[places], self.labels[places])
 
     def scores(self, prototypes: Prototypes) -> np.ndarray:
         chunks = [slice(at, at + _ROWS_PER_CHUNK) for at in range(0, len(self.tasks), _ROWS_PER_CHUNK)]

@@ -10,8 +10,8 @@ from transprompt.hardware import release_memory
 from transprompt.model.network import PromptModel
 from transprompt.model.stored import Record, save_model
 from transprompt.progress import Advance
-from transprompt.training.engine import TorchEngine
 from transprompt.training.prototypes import score_in_process
+from transprompt.training.replay import local_engine
 from transprompt.training.setup import Lesson
 from transprompt.training.stages import Quality, Scores, meta_train, quality, specialise
 
@@ -49,7 +49,7 @@ class Runner(Protocol):
 
 class InProcess:
     def meta_train(self, model: PromptModel, examples: Examples, settings: Settings, advance: Advance) -> Scores:
-        engine = TorchEngine(model, settings)
+        engine = local_engine(model, settings)
         return meta_train(engine, examples, settings, lambda: score_in_process(model, examples, settings), advance)
 
     def run_trials(self, meta: PromptModel, trials: Sequence[Trial], advance: Advance) -> list[Quality | None]:

@@ -7,12 +7,13 @@ import numpy as np
 
 from transprompt.config import Settings
 from transprompt.data.examples import Examples
-from transprompt.model.inference import log_probabilities
+from transprompt.model.inference import Reader
 from transprompt.model.network import PromptModel
 from transprompt.progress import Advance
-from transprompt.training.engine import Engine, TorchEngine
+from transprompt.training.engine import Engine
 from transprompt.training.loop import epoch_count, run_epochs
 from transprompt.training.probe import class_weights
+from transprompt.training.replay import local_engine
 from transprompt.training.setup import Lesson, task_model
 
 
@@ -46,7 +47,7 @@ def specialise(meta: PromptModel, lesson: Lesson, settings: Settings, advance: A
     model = task_model(meta, lesson, settings)
     plain = settings.replace(entropy_weight=0.0)
     best: tuple[Quality, dict] | None = None
-    for _ in run_epochs(TorchEngine(model, plain), lesson.train, class_weights(lesson.train.labels), plain, advance):
+    for _ in run_epochs(local_engine(model, plain), lesson.train, class_weights(lesson.train.labels), plain, advance):
         if lesson.dev:
             reached = quality(model, lesson.dev)
             if best is None or reached > best[0]:
@@ -57,6 +58,6 @@ def specialise(meta: PromptModel, lesson: Lesson, settings: Settings, advance: A
 
 
 def quality(model: PromptModel, examples: Examples) -> Quality:
-    predicted = log_probabilities(model, examples)
+    predicted = Reader(model).log_probabilities([examples], len(examples))
     of_truth = predicted[np.arange(len(examples)), examples.labels]
     return Quality(float((predicted.argmax(1) == examples.labels).mean()), float(of_truth.mean()))

@@ -32,7 +32,7 @@ class Survey:
         groups = list(length_groups(examples.lengths, model.device))
         no_correction = torch.zeros((), device=model.device)
         parts = [
-            model.eval().backbone(examples.batch(rows, model.device), no_correction, model.bf16) for rows in groups
+            model.eval().backbone(examples.batch(rows).to(model.device), no_correction, model.bf16) for rows in groups
         ]
         states = States(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
         return cls(states, examples.labels[np.concatenate(groups)], len(task.classes))
