@@ -109,7 +109,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _adapt(self, start: PromptModel | None, task: Task) -> Self:
         settings = _Parameters.of(**self.get_params()).only(Settings)
         [task] = without_overlap([task], keep=settings.keep_overlap)
-        start = start or blank_model(choose_models([task], settings)[0], settings)
+        start = start.copy() if start else blank_model(choose_models([task], settings)[0], settings)
         lesson = prepare(start, task, settings)
         with track(f"Training {task.name}", total_steps(len(lesson.train), settings)) as advance:
             model = specialise(start, lesson, settings, advance)

@@ -62,6 +62,8 @@ def train_transprompt(data: Workload, setup: Setup) -> Work:
     settings = setup.settings.replace(epochs=math.ceil(setup.steps * BATCH_SIZE / len(data.rows)))
     start = blank_model(setup.model, settings)
     lesson = prepare(start, data.task(), settings)
+    start.add_task(lesson.prompt, start.new_encoder())  # like the peers, each round trains on from the last
+    start.heads[0].start_from_words(start.backbone, data.words)
 
     def work() -> int:
         steps = count(1)

@@ -45,8 +45,8 @@ def test_a_seen_task_starts_from_its_encoder_and_an_unseen_one_from_the_universa
     before = copy.deepcopy(meta)
     lesson = prepare(meta, example(name), EXACT)
     source = meta.encoders[1] if name == "gadgets" else meta.universal
-    assert largest_difference(task_model(meta, lesson, EXACT).encoders[0], source) == 0
-    trained = stages.specialise(meta, lesson, EXACT, unwatched)
+    assert largest_difference(task_model(meta.copy(), lesson, EXACT).encoders[0], source) == 0
+    trained = stages.specialise(meta.copy(), lesson, EXACT, unwatched)
     assert largest_difference(trained.encoders[0], source) > 0
     assert largest_difference(trained.universal, meta.universal) == 0
     assert largest_difference(meta, before) == 0
@@ -60,7 +60,7 @@ def test_the_development_set_picks_the_epoch(meta, monkeypatch):
         return stages.Quality(*next(verdicts))
 
     monkeypatch.setattr(stages, "quality", quality)
-    trained = stages.specialise(meta, prepare(meta, example("films"), EXACT), EXACT.replace(epochs=4), unwatched)
+    trained = stages.specialise(meta.copy(), prepare(meta, example("films"), EXACT), EXACT.replace(epochs=4), unwatched)
     assert [largest_difference(trained, snapshot) == 0 for snapshot in snapshots] == [False, False, True, False]
 
 

@@ -78,10 +78,9 @@ class Backbone(nn.Module):
 
     def frozen_layers(self, bf16: bool) -> list[Layer] | None:
         """For `forward`, while the weights do not change."""
-        if self.kind not in BERT_FAMILY:
+        if self.kind not in BERT_FAMILY or not bf16:
             return None
-        dtype = torch.bfloat16 if bf16 else torch.float32
-        return [Layer.frozen(layer, dtype) for layer in self.network.base_model.encoder.layer]
+        return [Layer.frozen(layer) for layer in self.network.base_model.encoder.layer]
 
     def is_replayable(self, tokens: int, device: torch.device, bf16: bool) -> bool:
         """Whether a pass over so many tokens runs the same kernels, whatever the lengths of the texts."""
@@ -98,7 +97,7 @@ class Backbone(nn.Module):
         # Autocast starts here, since DeepSpeed turns off any that surrounds its engine.
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
             if self.kind in BERT_FAMILY:
-                found = self._run_layers(inputs, batch, tokens, bf16, frozen)
+                found = self._run_layers(inputs, batch, tokens, frozen)
             else:
                 found = self._run_network(inputs, batch, tokens)
         states, word_features = (part.float() for part in found)
@@ -114,7 +113,7 @@ class Backbone(nn.Module):
         return States(vectors, vectors)
 
     def _run_layers(
-        self, inputs: torch.Tensor, batch: Batch, tokens: torch.Tensor | None, bf16: bool, frozen: list[Layer] | None
+        self, inputs: torch.Tensor, batch: Batch, tokens: torch.Tensor | None, frozen: list[Layer] | None
     ) -> States:
         base = self.network.base_model
         positions = batch.positions + self.first_position
@@ -122,7 +121,7 @@ class Backbone(nn.Module):
         packing = self._packing(batch)
         if frozen:
             with torch.autocast(inputs.device.type, enabled=False):
-                states = run_layers(frozen, states.bfloat16() if bf16 else states, packing, tokens, base).float()
+                states = run_layers(frozen, states.bfloat16(), packing, tokens, base).float()
         else:
             states = run_layers([Layer.live(layer) for layer in base.encoder.layer], states, packing, tokens, base)
         if not self.has_word_vectors:

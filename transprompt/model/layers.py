@@ -40,16 +40,18 @@ class Layer(NamedTuple):
 
     @classmethod
     @torch.no_grad()
-    def frozen(cls, module: Any, dtype: torch.dtype) -> Layer:
-        """For many passes with the weights as they are now: they are cast once."""
+    def frozen(cls, module: Any) -> Layer:
+        """For many passes with the weights as they are now: they are cast to bf16 once."""
         projections, mix, mix_norm = _attention_parts(module.attention)
 
         def linear(*parts: nn.Linear) -> Transform:
-            weight, bias = (_joined([getattr(part, name) for part in parts], dtype) for name in ("weight", "bias"))
+            weight, bias = (
+                torch.cat([getattr(part, name).bfloat16() for part in parts]) for name in ("weight", "bias")
+            )
             return partial(functional.linear, weight=weight, bias=bias)
 
         def norm(part: nn.LayerNorm) -> Transform:
-            weights = {"weight": part.weight.to(dtype), "bias": part.bias.to(dtype)}
+            weights = {"weight": part.weight.bfloat16(), "bias": part.bias.bfloat16()}
             return partial(functional.layer_norm, normalized_shape=part.normalized_shape, eps=part.eps, **weights)
 
         joint, wide = linear(*projections), linear(module.intermediate.dense)
@@ -85,7 +87,3 @@ def _attention_parts(attention: Any) -> tuple[list[nn.Linear], nn.Linear, nn.Lay
         return [attention.attn.q, attention.attn.k, attention.attn.v], attention.attn.o, attention.LayerNorm
     own = attention.self
     return [own.query, own.key, own.value], attention.output.dense, attention.output.LayerNorm
-
-
-def _joined(weights: list[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
-    return (torch.cat(weights) if len(weights) > 1 else weights[0].detach()).to(dtype)

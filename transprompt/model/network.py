@@ -54,14 +54,16 @@ class PromptModel(nn.Module):
         self.encoders.append(encoder.to(self.device))
         self.heads.append(head.to(self.device))
 
-    def copy_with(self, tasks: list[int]) -> PromptModel:
-        """A copy that has only these tasks. The frozen word embeddings and the tokeniser are shared."""
+    def copy(self) -> PromptModel:
+        """The frozen word embeddings and the tokeniser are shared."""
         frozen = [weight for weight in self.backbone.parameters() if not weight.requires_grad]
-        model = copy.deepcopy(self, {id(part): part for part in (*frozen, self.backbone.tokenizer)})
-        model.prompts = [model.prompts[task] for task in tasks]
-        model.encoders = nn.ModuleList(model.encoders[task] for task in tasks)
-        model.heads = nn.ModuleList(model.heads[task] for task in tasks)
-        return model
+        return copy.deepcopy(self, {id(part): part for part in (*frozen, self.backbone.tokenizer)})
+
+    def keep_tasks(self, tasks: list[int]) -> Self:
+        self.prompts = [self.prompts[task] for task in tasks]
+        self.encoders = nn.ModuleList(self.encoders[task] for task in tasks)
+        self.heads = nn.ModuleList(self.heads[task] for task in tasks)
+        return self
 
     def trainable_weights(self) -> dict[str, torch.Tensor]:
         weights = self.named_parameters()

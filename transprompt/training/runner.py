@@ -24,9 +24,11 @@ class Trial:
     settings: Settings
     measure_on: Examples | None = None
     save_as: tuple[Record, str] | None = None
+    is_last: bool = False
+    """Nothing needs the meta-learner afterwards, so it is not copied."""
 
     def on(self, device: str) -> "Trial":
-        return replace(self, settings=self.settings.replace(device=device))
+        return replace(self, settings=self.settings.replace(device=device), is_last=False)
 
     def run(self, meta: PromptModel, advance: Advance) -> Quality | None:
         reached = self._train(meta, advance)
@@ -34,7 +36,7 @@ class Trial:
         return reached
 
     def _train(self, meta: PromptModel, advance: Advance) -> Quality | None:
-        model = specialise(meta, self.lesson, self.settings, advance)
+        model = specialise(meta if self.is_last else meta.copy(), self.lesson, self.settings, advance)
         if self.save_as:
             save_model(model, *self.save_as)
         return quality(model, self.measure_on) if self.measure_on else None

@@ -78,11 +78,11 @@ def add_tasks(model: PromptModel, lessons: Sequence[Lesson], settings: Settings)
 
 
 def task_model(meta: PromptModel, lesson: Lesson, settings: Settings) -> PromptModel:
-    """A fresh copy of the meta-learner for one task. An unseen task's encoder starts as the universal one."""
+    """Turns the meta-learner into a model of one task. An unseen task's encoder starts as the universal one."""
     if lesson.prompt in meta.prompts:
-        model = meta.copy_with([meta.prompts.index(lesson.prompt)]).place(settings)
+        model = meta.keep_tasks([meta.prompts.index(lesson.prompt)]).place(settings)
     else:
-        model = meta.copy_with([]).place(settings)
+        model = meta.keep_tasks([]).place(settings)
         model.add_task(lesson.prompt, copy.deepcopy(model.universal).requires_grad_(True))
         _start_heads(model, lesson.train, settings)
     model.universal.requires_grad_(False)

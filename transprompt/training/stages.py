@@ -43,7 +43,7 @@ def meta_train(
 
 
 def specialise(meta: PromptModel, lesson: Lesson, settings: Settings, advance: Advance) -> PromptModel:
-    """Trains a copy of `meta` on one task. With a development set, the best epoch is kept."""
+    """Trains `meta` itself on one task. With a development set, the best epoch is kept."""
     model = task_model(meta, lesson, settings)
     plain = settings.replace(entropy_weight=0.0)
     best: tuple[Quality, dict] | None = None

@@ -41,7 +41,7 @@ def run_trials(runner: Runner, meta: PromptModel, trials: Sequence[Trial], title
 
 
 def adapt_all(runner: Runner, meta: PromptModel, orders: Sequence[Order], rates: Sequence[float], scratch: str) -> None:
-    """With no `rates`, each task is trained once, at the rate of its settings."""
+    """With no `rates`, each task is trained once, at the rate of its settings. This uses `meta` up."""
     finals = [] if rates else [order.trial(order.record.settings.learning_rate, order.folder) for order in orders]
     candidates = {
         (at, rate): _candidate_trials(order, rate, f"{scratch}/{at}-{rate}")
@@ -56,7 +56,7 @@ def adapt_all(runner: Runner, meta: PromptModel, orders: Sequence[Order], rates:
             storage.move(f"{scratch}/{at}-{best}", order.folder)
         else:
             finals.append(order.trial(best, order.folder))
-    run_trials(runner, meta, finals, "Adapting")
+    run_trials(runner, meta, finals[:-1] + [replace(last, is_last=True) for last in finals[-1:]], "Adapting")
 
 
 def _candidate_trials(order: Order, rate: float, folder: str) -> list[Trial]:
