@@ -1,7 +1,7 @@
 UV := .tools/bin/uv
 READY := .venv/.ready
 
-.PHONY: run test lint install constraints
+.PHONY: run test test-faults lint install constraints
 
 run: $(READY)
 	.venv/bin/transprompt fit examples/films examples/gadgets examples/restaurants --unseen examples/hotels \
@@ -10,6 +10,9 @@ run: $(READY)
 
 test: $(READY)
 	.venv/bin/pytest
+
+test-faults: $(READY)
+	.venv/bin/pytest -m faults
 
 lint: $(READY)
 	.venv/bin/ruff check .

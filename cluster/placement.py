@@ -2,15 +2,17 @@
 
 import secrets
 from dataclasses import dataclass
+from typing import Any
 
 import ray
+from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from transprompt import storage
+from transprompt.claim import Claim
 from transprompt.errors import InputError
 
-SCORER_GPU_SHARE = 0.25
-
+_SCORER_GPU_SHARE = 0.25
 _DEFAULT_CPU_WORKERS = 2
 _MOST_CPUS_EACH = 8
 
@@ -24,6 +26,24 @@ class Placement:
     @property
     def device(self) -> str:
         return "cuda" if self.on_gpus else "cpu"
+
+    @property
+    def worker_resources(self) -> dict[str, float]:
+        return {"CPU": self.cpus_each} | ({"GPU": 1 - _SCORER_GPU_SHARE} if self.on_gpus else {})
+
+    @property
+    def scorer_options(self) -> dict[str, Any]:
+        """A scorer takes no CPU of its own, since it works while the workers wait."""
+        return {"num_cpus": 0, "num_gpus": _SCORER_GPU_SHARE * self.on_gpus, "max_restarts": -1, "max_task_retries": 2}
+
+    @property
+    def trial_resources(self) -> dict[str, float]:
+        return {"CPU": self.cpus_each, "GPU": int(self.on_gpus)}
+
+
+def is_one_machine() -> bool:
+    addresses = [node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]]
+    return len(addresses) == 1 or set(addresses) == {"127.0.0.1"}
 
 
 def live_nodes() -> dict[str, dict[str, float]]:
@@ -53,16 +73,24 @@ def place(nodes: list[dict[str, float]], device: str, workers: int | None, at_mo
     return Placement(workers, cpus_each, on_gpus)
 
 
-def check_shared(folder: str) -> None:
+def ray_storage(folder: str) -> dict[str, Any]:
+    """The arguments that make Ray Train and Tune keep their own records in `folder`."""
+    if "://" not in folder:
+        return {"storage_path": folder}
+    files, path = storage.locate(folder)
+    return {"storage_path": path, "storage_filesystem": PyFileSystem(FSSpecHandler(files))}
+
+
+def check_shared(claim: Claim) -> None:
     nodes = live_nodes()
     if len(nodes) == 1:
         return
-    marker = f"{folder}/{secrets.token_hex(4)}"
+    marker = f"{claim.scratch}/{secrets.token_hex(4)}"
     storage.write_whole(marker, b"")
     look = ray.remote(num_cpus=0)(storage.exists)
     seen = ray.get([look.options(scheduling_strategy=on_node(node, soft=False)).remote(marker) for node in nodes])
     if not all(seen):
         raise InputError(
-            f"{seen.count(False)} of the cluster's {len(nodes)} nodes cannot see {folder.rpartition('/')[0]}. "
+            f"{seen.count(False)} of the cluster's {len(nodes)} nodes cannot see {claim.out}. "
             "Give an --out that all of them share."
         )

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import socket
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from cluster.config import in_ray_job
+from transprompt.config import S3_ENDPOINT_VARIABLE
 from transprompt.errors import InputError, first_line
 from transprompt.progress import note
 
@@ -39,6 +41,7 @@ def ray_session(address: str | None) -> Iterator[None]:
     with patch.dict(os.environ, _QUIET | (_LOOPBACK if embedded else {})), ExitStack() as stack:
         import ray
 
+        on_terminate = signal.getsignal(signal.SIGTERM)
         if not ray.is_initialized():
             # Ray's sockets live in this folder, and a socket's path is short.
             private = stack.enter_context(
@@ -51,6 +54,8 @@ def ray_session(address: str | None) -> Iterator[None]:
                 _start(Path(private))
             else:
                 _join(str(address))
+            # Ray's own handler would exit without letting the workers save.
+            signal.signal(signal.SIGTERM, on_terminate)
         yield
 
 
@@ -85,6 +90,8 @@ def _join(address: str) -> None:
         if address != "auto":
             # Ray itself would retry for many minutes.
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        # Credentials are never passed on: each node has its own.
+        endpoint = {name: os.environ[name] for name in [S3_ENDPOINT_VARIABLE] if name in os.environ}
+        ray.init(address, runtime_env={"env_vars": endpoint}, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, OverflowError, ray.exceptions.RayError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address!r}: {first_line(error)}") from error

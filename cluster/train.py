@@ -1,9 +1,9 @@
-"""Meta-training on Ray Train: DeepSpeed workers, with the scoring pool beside them."""
+"""One stage of training on Ray Train: DeepSpeed workers, with the scoring pool beside them."""
 
 import secrets
-import signal
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,105 +12,136 @@ import ray.train
 import torch
 import torch.distributed as dist
 from ray.train.torch import TorchConfig, TorchTrainer
-from safetensors.torch import load, save
+from safetensors.torch import save_file
 
-from cluster.placement import SCORER_GPU_SHARE, Placement, live_nodes
+from cluster.placement import Placement, is_one_machine, ray_storage
 from cluster.pool import ScoringPool
+from cluster.relay import Relay
 from cluster.rendezvous import FileRendezvous
 from cluster.zero import ZeroEngine
 from transprompt import storage
 from transprompt.config import Settings
 from transprompt.data.examples import Examples
-from transprompt.errors import InputError
-from transprompt.model.network import PromptModel
-from transprompt.progress import Advance, unwatched
-from transprompt.training.stages import Scores, meta_train
+from transprompt.errors import InputError, first_line
+from transprompt.progress import note
+from transprompt.training.checkpoints import Shelf
+from transprompt.training.engine import Tensors
+from transprompt.training.stages import adapt, meta_train
 
 # The other ranks wait in a collective while the pool passes over all the data.
 _COLLECTIVE_TIMEOUT_SECONDS = 24 * 3600
+_FAILURES_WITHOUT_PROGRESS = 3
 
 
 @dataclass(frozen=True)
-class _Work:
+class Stage:
     model: ray.ObjectRef
     examples: ray.ObjectRef
+    is_meta: bool
+    dev: ray.ObjectRef | None
     settings: Settings
-    placement: Placement
     zero_stage: int
-    advance: Advance
+    shelf: Shelf
     result: str
+    """Where rank 0 writes the trained weights, and for meta-training the scores."""
 
 
-def meta_train_on_ray(
-    model: PromptModel,
-    examples: Examples,
-    settings: Settings,
-    placement: Placement,
-    zero_stage: int,
-    scratch: str,
-    advance: Advance,
-) -> Scores:
-    name = f"mma-{secrets.token_hex(4)}"
-    work = _Work(
-        ray.put(model.place(settings.replace(device="cpu"))),
-        ray.put(examples),
-        settings.replace(device=placement.device),
-        placement,
-        zero_stage,
-        advance,
-        f"{scratch}/{name}.safetensors",
-    )
-    resources = {"CPU": placement.cpus_each} | ({"GPU": 1 - SCORER_GPU_SHARE} if placement.on_gpus else {})
+def train_on_ray(stage: Stage, placement: Placement, place_again: Callable[[], Placement], relay: Relay) -> None:
+    """After a fault, the stage goes on from its checkpoint, with as many workers as then fit."""
+    failures, checkpoint = 0, None
+    while True:
+        try:
+            return _fit(replace(stage, settings=stage.settings.replace(device=placement.device)), placement, relay)
+        except ray.train.TrainingFailedError as error:
+            causes = [*getattr(error, "worker_failures", {}).values(), getattr(error, "controller_failure", error)]
+            if refusals := [cause for cause in causes if isinstance(cause, InputError)]:
+                raise refusals[0] from None
+            if type(causes[0]).__name__ == "WorkerGroupStartupTimeoutError":
+                note("Waiting for the cluster to have room for the workers.")
+            else:
+                earlier, checkpoint = checkpoint, storage.read_manifest(stage.shelf.folder)
+                failures = 1 + failures * (checkpoint == earlier)
+                if failures == _FAILURES_WITHOUT_PROGRESS:
+                    raise InputError(f"Workers failed {failures} times in a row: {first_line(causes[0])}") from error
+                note(f"A worker failed ({first_line(causes[0])}). Going on from the last checkpoint.")
+        placement = place_again()
+
+
+def _fit(stage: Stage, placement: Placement, relay: Relay) -> None:
     group: dict[str, Any] = {
         "backend": "nccl" if placement.on_gpus else "gloo",
         "timeout_s": _COLLECTIVE_TIMEOUT_SECONDS,
     }
     with tempfile.TemporaryDirectory() as folder:
-        trainer = TorchTrainer(
+        TorchTrainer(
             _worker,
-            train_loop_config={"work": work},
-            torch_config=FileRendezvous(folder=folder, **group) if len(live_nodes()) == 1 else TorchConfig(**group),
+            train_loop_config={"stage": stage, "placement": placement, "relay": relay},
+            torch_config=FileRendezvous(folder=folder, **group) if is_one_machine() else TorchConfig(**group),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=placement.workers, use_gpu=placement.on_gpus, resources_per_worker=resources
+                num_workers=placement.workers,
+                use_gpu=placement.on_gpus,
+                resources_per_worker=placement.worker_resources,
             ),
-            run_config=ray.train.RunConfig(name=name, storage_path=scratch),
-        )
-        on_interrupt = signal.getsignal(signal.SIGINT)
-        try:
-            trainer.fit()
-        except ray.train.WorkerGroupError as error:
-            causes = [cause for cause in error.worker_failures.values() if isinstance(cause, InputError)]
-            raise (causes[0] if causes else error) from None
-        finally:
-            # Ray Train leaves its handler in place, which keeps its controller's process alive.
-            signal.signal(signal.SIGINT, on_interrupt)
-    weights = load(storage.read_whole(work.result))
-    scores = Scores(*(weights.pop(name).numpy() for name in Scores._fields))
-    model.load_state_dict(weights, strict=False)
-    model.place(settings)
-    return scores
+            run_config=ray.train.RunConfig(
+                name=f"train-{secrets.token_hex(4)}",
+                failure_config=ray.train.FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
+                **ray_storage(stage.shelf.claim.scratch),
+            ),
+        ).fit()
 
 
-def _worker(config: dict[str, _Work]) -> None:
-    work = config["work"]
-    torch.set_num_threads(work.placement.cpus_each)
-    examples: Examples = ray.get(work.examples)
-    nodes = [""] * dist.get_world_size()
-    dist.all_gather_object(nodes, ray.get_runtime_context().get_node_id())
-    pool = None
+def _worker(config: dict[str, Any]) -> None:
+    stage: Stage = config["stage"]
+    torch.set_num_threads(config["placement"].cpus_each)
+    try:
+        found = _Worker(stage, config["placement"], config["relay"]).run()
+    except KeyboardInterrupt:
+        return
     if dist.get_rank() == 0:
-        # Only now that the workers hold their GPUs is the free share of each card the actors' only place.
-        pool = ScoringPool(work.model, work.examples, len(examples), nodes, work.settings, work.placement)
-    engine = ZeroEngine(ray.get(work.model).place(work.settings), work.settings, work.zero_stage)
+        with storage.whole_file(stage.result) as file:
+            save_file(found, file)
 
-    def score() -> np.ndarray:
-        weights = engine.weights()
-        shared = [pool.scores(weights, engine.model.prompts) if pool else np.empty(0)]
+
+class _Worker:
+    def __init__(self, stage: Stage, placement: Placement, relay: Relay) -> None:
+        self.stage, self.relay = stage, relay
+        self.examples: Examples = ray.get(stage.examples)
+        nodes = [""] * dist.get_world_size()
+        dist.all_gather_object(nodes, ray.get_runtime_context().get_node_id())
+        if dist.get_rank() == 0 and (scored := stage.examples if stage.is_meta else stage.dev):
+            # Only now that the workers hold their GPUs is the free share of each card the actors' only place.
+            self.pool = ScoringPool(stage.model, scored, nodes, stage.settings, placement, lambda: relay.advance(0))
+        self.engine = ZeroEngine(ray.get(stage.model).place(stage.settings), stage.settings, stage.zero_stage)
+
+    def run(self) -> Tensors:
+        stage, engine = self.stage, self.engine
+        if not stage.is_meta:
+            measure = (lambda: self._ask_pool(lambda weights: self.pool.quality(weights))) if stage.dev else None
+            best = adapt(engine, self.examples, stage.settings, measure, self._advance, stage.shelf)
+            return engine.weights() | best
+
+        def score() -> np.ndarray:
+            return self._ask_pool(lambda weights: self.pool.scores(weights, engine.model.prompts))
+
+        scores = meta_train(engine, self.examples, stage.settings, score, self._advance, stage.shelf)
+        return engine.weights() | {name: torch.from_numpy(array) for name, array in scores._asdict().items()}
+
+    def _advance(self, steps: int) -> None:
+        self._on_first_rank(lambda: self.relay.advance(steps))
+
+    def _ask_pool[Answer](self, question: Callable[[Tensors], Answer]) -> Answer:
+        weights = self.engine.weights()
+        shared = [self._on_first_rank(lambda: question(weights))]
         dist.broadcast_object_list(shared)
         return shared[0]
 
-    scores = meta_train(engine, examples, work.settings, score, work.advance if pool else unwatched)
-    weights = engine.weights()
-    if pool:
-        arrays = {name: torch.from_numpy(array) for name, array in scores._asdict().items()}
-        storage.write_whole(work.result, save(weights | arrays))
+    def _on_first_rank(self, action: Callable[[], Any]) -> Any:
+        """If the driver's request to stop arrives in `action`, all the ranks stop together."""
+        answer, stopping = None, False
+        try:
+            answer = action() if self.engine.rank == 0 else None
+        except KeyboardInterrupt:
+            stopping = True
+        if self.engine.agree(stopping):
+            raise KeyboardInterrupt
+        return answer

@@ -7,47 +7,68 @@ from typing import Any
 import torch
 from ray import tune
 
-from cluster.placement import Placement
-from transprompt.errors import InputError
+from cluster.placement import Placement, ray_storage
+from cluster.relay import Relay
+from transprompt.errors import InputError, first_line
 from transprompt.model.network import PromptModel
-from transprompt.progress import Advance
 from transprompt.training.runner import Trial
-from transprompt.training.stages import Quality
+
+_RESTARTS = 3
 
 
-def run_on_tune(
-    meta: PromptModel, trials: Sequence[Trial], placement: Placement, scratch: str, advance: Advance
-) -> list[Quality | None]:
+def run_on_tune(meta: PromptModel, trials: Sequence[Trial], placement: Placement, relay: Relay) -> None:
+    """A trial whose process dies is started again, and goes on from its checkpoint."""
     trainable = tune.with_parameters(
         _run_trial,
         meta=meta.place(trials[0].settings.replace(device="cpu")),
         trials=[trial.on(placement.device) for trial in trials],
         threads=placement.cpus_each,
-        advance=advance,
+        relay=relay,
     )
     results = tune.Tuner(
-        tune.with_resources(trainable, {"CPU": placement.cpus_each, "GPU": int(placement.on_gpus)}),
+        tune.with_resources(trainable, placement.trial_resources),
         param_space={"trial": tune.grid_search(list(range(len(trials))))},
         tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=placement.workers),
-        run_config=tune.RunConfig(name=f"tms-{secrets.token_hex(4)}", storage_path=scratch, verbose=0),
+        run_config=tune.RunConfig(
+            name=f"tms-{secrets.token_hex(4)}",
+            failure_config=tune.FailureConfig(max_failures=_RESTARTS),
+            stop=_StopAll(),
+            verbose=0,
+            **ray_storage(trials[0].shelf.claim.scratch),
+        ),
     ).fit()
-    if results.errors:
-        raise results.errors[0]
-    finished = [results[at] for at in range(len(results))]
-    reported = {result.config["trial"]: result.metrics for result in finished if result.config and result.metrics}
-    if any("quality" not in reported.get(at, {}) for at in range(len(trials))):
-        # Tune answers Ctrl-C by returning what it has.
-        raise KeyboardInterrupt
-    for metrics in reported.values():
-        if metrics["refusal"]:
-            raise InputError(metrics["refusal"])
-    return [Quality(*quality) if (quality := reported[at]["quality"]) else None for at in range(len(trials))]
+    for at in range(len(results)):
+        if refusal := (results[at].metrics or {}).get("refusal"):
+            raise InputError(refusal)
+    relay.advance(0)
+    if any(trial.shelf.result() is None for trial in trials):
+        cause = getattr(results.errors[0], "cause", results.errors[0])
+        raise InputError(f"A trial failed {_RESTARTS + 1} times: {first_line(cause)}")
 
 
-def _run_trial(config: dict[str, Any], meta: PromptModel, trials: list[Trial], threads: int, advance: Advance) -> None:
+class _StopAll(tune.Stopper):
+    """One refusal ends the sweep."""
+
+    refused = False
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        self.refused |= bool(result.get("refusal"))
+        return False
+
+    def stop_all(self) -> bool:
+        return self.refused
+
+
+def _run_trial(config: dict[str, Any], meta: PromptModel, trials: list[Trial], threads: int, relay: Relay) -> None:
     torch.set_num_threads(threads)
+    trial, report = trials[config["trial"]], {}
     try:
-        tune.report({"quality": list(trials[config["trial"]].run(meta, advance) or ()), "refusal": ""})
+        relay.advance(0)
+        trial.run(meta, relay.advance)
+        report = dict(zip(("accuracy", "log_likelihood"), trial.shelf.result(), strict=False))
     except InputError as error:
         # Raised here, it would reach the user as a page of Tune's tracebacks.
-        tune.report({"quality": [], "refusal": str(error)})
+        report = {"refusal": str(error)}
+    except KeyboardInterrupt:
+        pass
+    tune.report(report)

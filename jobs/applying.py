@@ -1,5 +1,7 @@
 """What `predict` and `eval` share."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
 import tyro
@@ -29,11 +31,12 @@ class ApplyingCommand(ColumnFlags, Hardware, Command):
             raise InputError(f"Name a classifier's folder, as in: transprompt {self.name} runs/fit/tickets new.csv")
         return str(find_classifier(self.model))
 
-    def read(self, *, labelled: bool) -> tuple[Sheet, Columns, Prompt]:
-        """Reads the file before the model loads, looking first for the columns that it was trained on."""
+    def read(self, *, labelled: bool) -> tuple[Iterator[Sheet], Columns, Prompt]:
+        """The file's chunks and columns. It looks first for the columns that the model was trained on."""
         from transprompt.data.template import Prompt
         from transprompt.files.columns import describe_columns, find_columns, named
-        from transprompt.files.reading import read_sheet
+        from transprompt.files.reading import read_chunks
+        from transprompt.files.sheet import Sheet
         from transprompt.model.stored import open_manifest, record_of
         from transprompt.progress import note
 
@@ -41,14 +44,16 @@ class ApplyingCommand(ColumnFlags, Hardware, Command):
         if not self.file:
             raise InputError("Name a file of texts after the model's folder.")
         prompt, usual, given = (Prompt.of(**manifest["prompts"][0]), record_of(manifest).columns, self.only(Columns))
-        sheet = read_sheet(self.file, named(given) + named(usual))
+        chunks = read_chunks(self.file, named(given) + named(usual))
+        # A file may be sorted by label, so finding that column takes all of it.
+        sheet = Sheet.of_chunks(chunks) if labelled else next(chunks)
         columns = find_columns(sheet, given, labelled=labelled, usual=usual, pairs=prompt.has_pairs)
         if prompt.has_pairs and not columns.pair_column:
             raise InputError(
                 f"This model takes pairs. Name the second text's column in {self.file} with --pair-column."
             )
         note(f"{self.file}: {describe_columns(columns)}")
-        return sheet, columns, prompt
+        return chain([sheet], chunks), columns, prompt
 
     def load(self) -> Reader:
         from transprompt.model.inference import Reader

@@ -3,6 +3,8 @@
 import argparse
 import io
 import os
+import re
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,9 +12,9 @@ from typing import Annotated, Any, ClassVar, Self
 
 import tyro
 import yaml
-from pydantic import ValidationError, model_validator
+from pydantic import ValidationError, field_validator, model_validator
 
-from transprompt.config import Options, describe
+from transprompt.config import S3_ENDPOINT_VARIABLE, Options, describe
 from transprompt.errors import InputError, first_line
 
 
@@ -21,6 +23,15 @@ class Command(Options):
 
     config: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
     """A YAML file of settings, named as the flags are. A flag wins over the file."""
+    s3_endpoint: Annotated[str | None, tyro.conf.arg(metavar="URL")] = None
+    """The server for s3:// paths, if it is not Amazon's. The default is $AWS_ENDPOINT_URL."""
+
+    @field_validator("s3_endpoint")
+    @classmethod
+    def _refuse_credentials(cls, url: str | None) -> str | None:
+        if url and not re.fullmatch(r"https?://[^@?]+", url):
+            raise ValueError("give a plain address such as http://host:9000. Credentials go in the AWS variables.")
+        return url
 
     @model_validator(mode="wrap")
     @classmethod
@@ -38,16 +49,20 @@ class Command(Options):
     def main(cls, arguments: list[str] | None = None) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
+        signal.signal(signal.SIGTERM, _interrupt)
         try:
-            cls.parse(sys.argv[1:] if arguments is None else arguments).run()
+            command = cls.parse(sys.argv[1:] if arguments is None else arguments)
+            if command.s3_endpoint:
+                os.environ[S3_ENDPOINT_VARIABLE] = command.s3_endpoint
+            command.run()
             sys.stdout.flush()
         except BrokenPipeError:
             # The reader, such as `head`, has all that it wants.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (InputError, OSError) as error:
             sys.exit(f"error: {first_line(error)}")
-        except KeyboardInterrupt:
-            sys.exit(130)
+        except KeyboardInterrupt as interrupt:
+            sys.exit(128 + next(iter(interrupt.args), signal.SIGINT))
 
     @classmethod
     def parse(cls, arguments: list[str]) -> Command:
@@ -57,6 +72,10 @@ class Command(Options):
         return tyro.cli(
             cls, args=arguments, prog=f"transprompt {cls.name}", default=cls.of(**(_read_config(file) if file else {}))
         )
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise KeyboardInterrupt(number)
 
 
 def _read_config(file: str) -> dict[str, Any]:

@@ -21,7 +21,7 @@ class Eval(ApplyingCommand):
         from transprompt.files.columns import rows_of
         from transprompt.model.prediction import evaluate
 
-        sheet, columns, prompt = self.read(labelled=True)
+        [sheet], columns, prompt = self.read(labelled=True)
         rows = rows_of(sheet, columns).without_blank_labels().table(prompt.classes)
         figures = evaluate(self.load(), rows)
         print(json.dumps(figures, ensure_ascii=False) if self.as_json else _described(figures))

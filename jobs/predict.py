@@ -1,8 +1,10 @@
 import sys
+from typing import Any
 
 from pydantic import Field
 
 from jobs.applying import ApplyingCommand
+from transprompt.config import Columns
 from transprompt.errors import InputError
 
 
@@ -25,29 +27,35 @@ class Predict(ApplyingCommand):
     def run(self) -> None:
         from jobs.training import lasting
         from transprompt.data.rows import text_table
+        from transprompt.data.spool import Spool
         from transprompt.files.columns import texts_of
         from transprompt.files.reading import format_of
-        from transprompt.files.writing import write_delimited, write_table
-        from transprompt.model.prediction import probabilities, with_predictions
+        from transprompt.files.sheet import Sheet
+        from transprompt.files.writing import write_delimited, write_tables
+        from transprompt.model.prediction import with_predictions
         from transprompt.progress import note
 
         if self.out:
             format_of(self.out)
         if self.text is None:
-            sheet, columns, _ = self.read(labelled=False)
-            table, texts = sheet.table, texts_of(sheet, columns)
+            chunks, columns, _ = self.read(labelled=False)
+            # The whole file is read first, so that a fault in it stops the command before any output.
+            spool = Spool(chunk.table for chunk in chunks)
         elif self.file:
             raise InputError("Give a file or --text, not both.")
         else:
-            table = texts = text_table([self.text if self.text_pair is None else (self.text, self.text_pair)])
-        reader = self.load()
-        found = probabilities(reader, texts)
-        table = with_predictions(table, found, reader.model.prompts[0].classes, self.top_k, self.probabilities)
+            spool = Spool([text_table([self.text if self.text_pair is None else (self.text, self.text_pair)])])
+            columns = Columns(text_column=("text",), pair_column=None if self.text_pair is None else "text_pair")
+
+        def texts(table: Any) -> Any:
+            return texts_of(Sheet(self.file, table, ()), columns)
+
+        tables = with_predictions(self.load(), spool, texts, self.top_k, self.probabilities)
         if self.out:
-            write_table(table, lasting(self.out))
-            note(f"Wrote {len(table)} row(s) to {lasting(self.out)}")
+            write_tables(tables, lasting(self.out))
+            note(f"Wrote {spool.rows} row(s) to {lasting(self.out)}")
         else:
-            write_delimited(table, sys.stdout)
+            write_delimited(tables, sys.stdout)
 
 
 main = Predict.main

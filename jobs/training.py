@@ -29,7 +29,7 @@ class TrainingCommand(ClusterSettings, Selection, ColumnFlags, Settings, Command
     out: str | None = None
     """The folder for the results. The default is runs/<command>."""
     overwrite: bool = False
-    """Replace models in that folder that were trained on other data or settings."""
+    """Replace models and unfinished work in that folder that come from other data or settings."""
     template: str | None = Field(None, description=Wording.model_fields["template"].description)
     per_task: tyro.conf.Suppress[dict[str, TaskOptions]] = Field(default_factory=dict)
 
@@ -62,7 +62,7 @@ class TrainingCommand(ClusterSettings, Selection, ColumnFlags, Settings, Command
 
         out = storage.absolute(lasting(self.out or f"runs/{self.name}"))
         needs_ray = self.workers or self.address or rates or in_ray_job()
-        with on_ray(self.only(ClusterSettings), out) if needs_ray else nullcontext(InProcess()) as runner:
+        with on_ray(self.only(ClusterSettings)) if needs_ray else nullcontext(InProcess()) as runner:
             yield Run(out, self.only(Settings), runner, sorted(set(rates)), self.overwrite)
         resolved = self.model_dump(mode="json", exclude={"config", "overwrite"})
         storage.write_whole(f"{out}/{self.name}-config.yaml", yaml.safe_dump(resolved, allow_unicode=True).encode())

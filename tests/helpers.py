@@ -1,10 +1,13 @@
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig, AutoModelForMaskedLM
+from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
 
-from transprompt import Task
+from transprompt import Task, storage
 from transprompt.config import Settings
+from transprompt.model.backbone import Backbone
+from transprompt.model.network import PromptModel
+from transprompt.model.stored import load_model
 from transprompt.training.setup import add_tasks, blank_model, prepare
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -89,8 +92,11 @@ def mixed_tasks():
     return [example("films"), Task.of(pairs, ["a", "b", "c"] * 3, name="pairs"), example("gadgets", shots=3)]
 
 
-def untrained(tasks, settings=EXACT):
-    model = blank_model(settings.model, settings)
+def untrained(tasks, settings=EXACT, network=None):
+    if network is None:
+        model = blank_model(settings.model, settings)
+    else:
+        model = PromptModel(Backbone(network, AutoTokenizer.from_pretrained(TINY), "words"), "test", 8).place(settings)
     return model, add_tasks(model, [prepare(model, task, settings) for task in tasks], settings)
 
 
@@ -98,3 +104,14 @@ def largest_difference(first, second):
     ours, theirs = first.state_dict(), second.state_dict()
     assert ours.keys() == theirs.keys()
     return max(float(torch.dist(ours[name].cpu(), theirs[name].cpu(), torch.inf)) for name in ours)
+
+
+def stored_difference(first, second):
+    """The largest difference between the weights of all the models that two runs wrote."""
+    names, others = ([name for name in storage.children(run) if "." not in name] for run in (first, second))
+    assert names and names == others
+    kinds = {name: "meta-learner" if name == "meta" else "classifier" for name in names}
+    return max(
+        largest_difference(*(load_model(f"{run}/{name}", kind)[0] for run in (first, second)))
+        for name, kind in kinds.items()
+    )

@@ -10,6 +10,7 @@ from transprompt.errors import InputError, suggestion
 MASKED_MODEL = "FacebookAI/roberta-base"
 SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+S3_ENDPOINT_VARIABLE = "AWS_ENDPOINT_URL_S3"
 
 Precision = Literal["auto", "fp32", "bf16"]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: (names,) if isinstance(names, str) else names)]
@@ -61,7 +62,16 @@ class Hardware(Options):
     """auto is bf16 where the hardware has it natively, and fp32 elsewhere."""
 
 
-class Settings(Hardware):
+class Thrift(Hardware):
+    """Settings that change the time and the memory of a run, and that a resumed run may change."""
+
+    accumulation: int = Field(1, ge=1, le=1024)
+    """Split each worker's rows of a step into this many passes, to save memory."""
+    activation_checkpointing: bool = False
+    """Compute each layer again in the backward pass, to save memory."""
+
+
+class Settings(Thrift):
     model: str | None = None
     """A Hugging Face masked language model or sentence encoder, by name or folder. By default the data decides."""
     seed: int = Field(0, ge=0, lt=2**32)

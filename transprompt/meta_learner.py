@@ -14,8 +14,10 @@ from transprompt.data.task import Task
 from transprompt.errors import InputError
 from transprompt.model.network import PromptModel
 from transprompt.model.stored import Record, load_model, save_model
-from transprompt.pipeline import train_meta
+from transprompt.pipeline import meta_start
+from transprompt.progress import track
 from transprompt.storage import Location
+from transprompt.training.loop import total_steps
 from transprompt.training.runner import InProcess
 from transprompt.training.setup import check_same_model
 
@@ -33,7 +35,10 @@ class MetaLearner:
         if not tasks or not all(isinstance(task, Task) for task in tasks):
             raise InputError("Give a list of tasks, such as [Task.read('films.csv'), Task.read('gadgets.csv')].")
         tasks = without_overlap(tasks, keep=self.settings.keep_overlap)
-        self._model, scores = train_meta(tasks, self.settings, InProcess())
+        model, examples = meta_start(tasks, self.settings)
+        with track("Meta-training", total_steps(len(examples), self.settings)) as advance:
+            scores = InProcess().meta_train(model, examples, self.settings, advance)
+        self._model = model.eval()
         by_task = np.split(scores.last, np.cumsum([len(task.train) for task in tasks])[:-1])
         self.scores_ = {task.name: own for task, own in zip(tasks, by_task, strict=True)}
         return self

@@ -2,16 +2,18 @@
 
 import hashlib
 import json
-import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
 from transprompt import storage
-from transprompt.config import Settings
+from transprompt.claim import Claim, claimed
+from transprompt.config import Settings, Thrift
+from transprompt.data.examples import Examples
 from transprompt.data.task import Task
 from transprompt.errors import InputError
 from transprompt.model.inference import Reader
@@ -19,42 +21,32 @@ from transprompt.model.network import PromptModel
 from transprompt.model.prediction import evaluate
 from transprompt.model.stored import Record, load_model, open_manifest, record_of, save_model
 from transprompt.progress import note, track
+from transprompt.training.checkpoints import Shelf
 from transprompt.training.choice import choose_models, related, shared_model
 from transprompt.training.folds import held_out_masks
 from transprompt.training.loop import total_steps
 from transprompt.training.runner import InProcess, Runner, Trial
 from transprompt.training.setup import add_tasks, blank_model, check_names, check_same_model, prepare
-from transprompt.training.stages import Scores
+from transprompt.training.stages import Quality, Scores
 from transprompt.training.sweep import Order, adapt_all, run_trials
 
 META = "meta"
 METRICS = "metrics.json"
 
+_FOLDS = ".cross-validation"
+_FREE_SETTINGS = set(Thrift.model_fields) - {"precision"}
 
-def train_meta(
-    tasks: Sequence[Task], settings: Settings, runner: Runner, backbone: str | None = None
-) -> tuple[PromptModel, Scores]:
+
+def meta_start(tasks: Sequence[Task], settings: Settings, backbone: str | None = None) -> tuple[PromptModel, Examples]:
+    """An untrained meta-learner, and its training rows."""
     check_names(tasks)
     model = blank_model(backbone or shared_model(choose_models(tasks, settings)), settings)
-    examples = add_tasks(model, [prepare(model, task, settings) for task in tasks], settings)
-    with track("Meta-training", total_steps(len(examples), settings)) as advance:
-        scores = runner.meta_train(model, examples, settings, advance)
-    return model.eval(), scores
-
-
-@contextmanager
-def scratch_in(out: str) -> Iterator[str]:
-    """A place beside the results, so that every node reaches it and a model moves out of it in one step."""
-    folder = f"{out}/.scratch-{secrets.token_hex(4)}"
-    try:
-        yield folder
-    finally:
-        storage.remove(folder)
+    return model, add_tasks(model, [prepare(model, task, settings) for task in tasks], settings)
 
 
 @dataclass
 class Run:
-    """A stage whose model is already in `out`, from the same data and settings, is not run again."""
+    """A stage that `out` holds from the same data and settings is skipped if finished, and else resumed."""
 
     out: str
     settings: Settings
@@ -62,26 +54,40 @@ class Run:
     rates: Sequence[float] = ()
     """The learning rates to sweep."""
     overwrite: bool = False
+    claim: Claim = field(init=False)
 
     def fit(self, seen: Sequence[Task], unseen: Sequence[Task] = (), folds: int = 0) -> dict[str, Any]:
         tasks, recipe = [*seen, *unseen], self._meta_recipe(seen)
         origin = _digest(recipe) if len(tasks) > 1 else None
-        pending = {task.name for task in self._pending(tasks, origin)}
-        meta_is_done = origin is None or self._is_done(f"{self.out}/{META}", recipe)
+        with claimed(self.out) as self.claim:
+            pending = {task.name for task in self._pending(tasks, origin)}
+            meta_is_done = origin is None or self._is_done(META, recipe)
+            folds_recipe = self._meta_recipe(tasks) | {"seen tasks": len(seen), "folds": folds}
+            folds_shelf = self._shelf(_FOLDS, folds_recipe) if folds else None
 
-        def meta(together: Sequence[Task], backbone: str) -> PromptModel:
-            return self._stored_meta() if meta_is_done else self._new_meta(together, backbone, recipe)
+            def meta(together: Sequence[Task], backbone: str) -> PromptModel:
+                return self._stored_meta() if meta_is_done else self._new_meta(together, backbone, recipe)
 
-        if pending or not meta_is_done:
-            for start, group in self._starts(seen, unseen, meta):
-                self._adapt(start, [task for task in group if task.name in pending], origin)
-        return self._report(tasks, self._cross_validate(tasks, len(seen), folds) if folds else {})
+            if pending or not meta_is_done:
+                for start, group in self._starts(seen, unseen, meta):
+                    self._adapt(start, [task for task in group if task.name in pending], origin)
+            estimates = self._cross_validate(tasks, len(seen), folds, folds_shelf) if folds_shelf else {}
+            return self._report(tasks, estimates)
 
     def meta_train(self, tasks: Sequence[Task]) -> None:
         recipe = self._meta_recipe(tasks)
-        if not self._is_done(f"{self.out}/{META}", recipe):
-            self._check_writable()
-            self._new_meta(tasks, None, recipe)
+        with claimed(self.out) as self.claim:
+            if not self._is_done(META, recipe):
+                self._new_meta(tasks, None, recipe)
+
+    def adapt(self, meta_folder: str, tasks: Sequence[Task]) -> dict[str, Any]:
+        manifest = open_manifest(meta_folder, "meta-learner")
+        check_same_model(manifest["model_name"], self.settings)
+        origin = _digest(record_of(manifest).recipe or manifest["files"])
+        with claimed(self.out) as self.claim:
+            if pending := self._pending(tasks, origin):
+                self._adapt(load_model(meta_folder, "meta-learner")[0].place(self.settings), pending, origin)
+            return self._report(tasks, {})
 
     def _starts(
         self, seen: Sequence[Task], unseen: Sequence[Task], meta: Callable[[Sequence[Task], str], PromptModel]
@@ -101,65 +107,74 @@ class Run:
         return load_model(f"{self.out}/{META}", "meta-learner")[0].place(self.settings)
 
     def _new_meta(self, tasks: Sequence[Task], backbone: str | None, recipe: dict[str, Any]) -> PromptModel:
-        model, scores = train_meta(tasks, self.settings, self.runner, backbone)
+        shelf = self._shelf(META, recipe)
+        model, scores = self._train_meta(tasks, backbone, shelf)
         spreads = [dict(zip(("min", "median", "max"), row, strict=True)) for row in scores.spreads.tolist()]
         for epoch in sorted({1, len(spreads)}) if spreads else ():
             note("s(x) after epoch {}: {min:.3f} to {max:.3f}, median {median:.3f}".format(epoch, **spreads[epoch - 1]))
         record = Record(kind="meta-learner", settings=self.settings, recipe=recipe, results={"scores": spreads})
-        save_model(model, record, f"{self.out}/{META}")
+        save_model(model, record, f"{self.out}/{META}", self.claim.check)
+        shelf.clear()
         return model
 
-    def adapt(self, meta_folder: str, tasks: Sequence[Task]) -> dict[str, Any]:
-        manifest = open_manifest(meta_folder, "meta-learner")
-        check_same_model(manifest["model_name"], self.settings)
-        origin = _digest(record_of(manifest).recipe or manifest["files"])
-        if pending := self._pending(tasks, origin):
-            self._adapt(load_model(meta_folder, "meta-learner")[0].place(self.settings), pending, origin)
-        return self._report(tasks, {})
+    def _train_meta(self, tasks: Sequence[Task], backbone: str | None, shelf: Shelf) -> tuple[PromptModel, Scores]:
+        model, examples = meta_start(tasks, self.settings, backbone)
+        with track("Meta-training", total_steps(len(examples), self.settings)) as advance:
+            scores = self.runner.meta_train(model, examples, self.settings, advance, shelf)
+        return model.eval(), scores
 
     def _pending(self, tasks: Sequence[Task], origin: str | None) -> list[Task]:
         check_names(tasks)
         for task in tasks:
             if task.name.casefold() in (META, METRICS) or task.name.startswith(".") or set(task.name) & set("/\\"):
                 raise InputError(f"A task cannot be named {task.name!r}, since its folder bears its name.")
-        self._check_writable()
-        return [task for task in tasks if not self._is_done(f"{self.out}/{task.name}", self._recipe(task, origin))]
+        if not isinstance(storage.read_json(f"{self.out}/{METRICS}"), dict | None):
+            raise InputError(f"{self.out}/{METRICS} is another program's. Choose another --out.")
+        return [task for task in tasks if not self._is_done(task.name, self._recipe(task, origin))]
 
     def _adapt(self, meta: PromptModel, tasks: Sequence[Task], origin: str | None) -> None:
-        orders = [
-            Order(
-                prepare(meta, task, self.settings),
-                Record(
-                    kind="classifier", settings=self.settings, columns=task.columns, recipe=self._recipe(task, origin)
-                ),
-                f"{self.out}/{task.name}",
-            )
-            for task in tasks
-        ]
-        with scratch_in(self.out) as scratch:
-            adapt_all(self.runner, meta, orders, self.rates, scratch)
+        orders = []
+        for task in tasks:
+            recipe = self._recipe(task, origin)
+            record = Record(kind="classifier", settings=self.settings, columns=task.columns, recipe=recipe)
+            lesson = prepare(meta, task, self.settings)
+            orders.append(Order(lesson, record, f"{self.out}/{task.name}", self._shelf(task.name, recipe)))
+        adapt_all(self.runner, meta, orders, self.rates)
 
-    def _cross_validate(self, tasks: Sequence[Task], seen: int, folds: int) -> dict[str, dict[str, Any]]:
-        """Every fold makes its own choices and its own meta-learner, which must not have met the held-out rows."""
+    def _cross_validate(self, tasks: Sequence[Task], seen: int, folds: int, shelf: Shelf) -> dict[str, dict[str, Any]]:
         masks = [held_out_masks(task.train["label"].to_numpy(), folds, self.settings.seed) for task in tasks]
         right: Counter[str] = Counter()
-        rows: Counter[str] = Counter()
+        for fold, held_out in enumerate(zip(*masks, strict=True), 1):
+            tally, work = shelf.inside(f"{fold}-right"), shelf.inside(str(fold))
+            if tally.result() is None:
+                note(f"Cross-validation, fold {fold} of {folds}")
+                tally.finish(self._right_in_fold(tasks, seen, held_out, work))
+                work.clear()
+            right.update(tally.result())
+        shelf.clear()
+        rows = {task.name: int(np.sum(own)) for task, own in zip(tasks, masks, strict=True)}
+        return {name: {"accuracy": right[name] / rows[name], "rows": rows[name], "folds": folds} for name in right}
+
+    def _right_in_fold(
+        self, tasks: Sequence[Task], seen: int, held_out: Sequence[np.ndarray], shelf: Shelf
+    ) -> dict[str, int]:
+        """Every fold makes its own choices and its own meta-learner, which must not have met the held-out rows."""
+        held = {task.name: task.train.filter(mask) for task, mask in zip(tasks, held_out, strict=True)}
+        parts = [replace(task, train=task.train.filter(~mask)) for task, mask in zip(tasks, held_out, strict=True)]
 
         def meta(together: Sequence[Task], backbone: str) -> PromptModel:
-            return train_meta(together, self.settings, self.runner, backbone)[0]
+            return self._train_meta(together, backbone, shelf.inside(META))[0]
 
-        for fold, held_out in enumerate(zip(*masks, strict=True), 1):
-            note(f"Cross-validation, fold {fold} of {folds}")
-            held = {task.name: task.train.filter(mask) for task, mask in zip(tasks, held_out, strict=True)}
-            parts = [replace(task, train=task.train.filter(~mask)) for task, mask in zip(tasks, held_out, strict=True)]
-            for start, group in self._starts(parts[:seen], parts[seen:], meta):
-                lessons = {task.name: prepare(start, task, self.settings) for task in group if held[task.name]}
-                trials = [Trial(own, self.settings, own.encode(held[name], start)) for name, own in lessons.items()]
-                for name, quality in zip(lessons, run_trials(self.runner, start, trials, "Adapting"), strict=True):
-                    assert quality
-                    right[name] += round(quality.accuracy * len(held[name]))
-                    rows[name] += len(held[name])
-        return {name: {"accuracy": right[name] / count, "rows": count, "folds": folds} for name, count in rows.items()}
+        right = {}
+        for start, group in self._starts(parts[:seen], parts[seen:], meta):
+            lessons = {task.name: prepare(start, task, self.settings) for task in group if held[task.name]}
+            trials = [
+                Trial(own, self.settings, shelf.inside(name), own.encode(held[name], start))
+                for name, own in lessons.items()
+            ]
+            for name, result in zip(lessons, run_trials(self.runner, start, trials, "Adapting"), strict=True):
+                right[name] = round(Quality(*result).accuracy * len(held[name]))
+        return right
 
     def _report(self, tasks: Sequence[Task], estimates: dict[str, dict[str, Any]]) -> dict[str, Any]:
         """Measures the stored models, and adds the figures to those of the folder's other tasks."""
@@ -180,35 +195,44 @@ class Run:
                 reader = Reader(load_model(folder, "classifier")[0].place(self.settings))
                 entry.update({split: evaluate(reader, rows) for split, rows in held_out.items()})
         earlier = storage.read_json(f"{self.out}/{METRICS}") or {}
+        self.claim.check()
         storage.write_json(f"{self.out}/{METRICS}", earlier | report)
         return report
 
     def _meta_recipe(self, tasks: Sequence[Task]) -> dict[str, Any]:
-        data = {f"the data of {task.name}": task.fingerprint() for task in tasks}
-        return {"tasks": [task.name for task in tasks]} | self.settings.model_dump(exclude={"device"}) | data
+        data = {f"the data of {task.name}": task.fingerprint for task in tasks}
+        return {"tasks": [task.name for task in tasks]} | self.settings.model_dump(exclude=_FREE_SETTINGS) | data
 
     def _recipe(self, task: Task, origin: str | None) -> dict[str, Any]:
         return self._meta_recipe([task]) | {"rates": list(self.rates), "the meta-learner": origin}
 
-    def _is_done(self, folder: str, recipe: dict[str, Any]) -> bool:
+    def _is_done(self, name: str, recipe: dict[str, Any]) -> bool:
+        folder = f"{self.out}/{name}"
         manifest = storage.check_destination(folder)
-        if manifest is None or self.overwrite:
-            return False
-        stored = manifest.get("recipe", {})
-        for key, value in recipe.items():
-            if stored.get(key) != value:
-                detail = "" if key.startswith("the ") else f" ({stored.get(key)!r}, now {value!r})"
-                raise InputError(
-                    f"{folder} holds a model that differs in {key}{detail}. Choose another --out, or pass --overwrite."
-                )
-        note(f"{folder} is already trained.")
-        return True
+        if manifest and self._is_same(manifest, recipe, f"{folder} holds a model"):
+            note(f"{folder} is already trained.")
+            shelf = Shelf(self.claim, f"{self.claim.work}/{name}", recipe)
+            if all(kept.get("recipe") == recipe for kept in storage.manifests_under(shelf.folder)):
+                shelf.clear()
+            return True
+        if not self.overwrite:
+            self._shelf(name, recipe)  # to refuse before any training
+        return False
 
-    def _check_writable(self) -> None:
-        with scratch_in(self.out) as scratch:
-            storage.write_whole(f"{scratch}/probe", b"")
-        if not isinstance(storage.read_json(f"{self.out}/{METRICS}"), dict | None):
-            raise InputError(f"{self.out}/{METRICS} is another program's. Choose another --out.")
+    def _shelf(self, name: str, recipe: dict[str, Any]) -> Shelf:
+        shelf = Shelf(self.claim, f"{self.claim.work}/{name}", recipe)
+        holder = f"{self.out} holds unfinished work on {name.lstrip('.')}"
+        if not all(self._is_same(kept, recipe, holder) for kept in storage.manifests_under(shelf.folder)):
+            shelf.clear()
+        return shelf
+
+    def _is_same(self, manifest: dict[str, Any], recipe: dict[str, Any], holder: str) -> bool:
+        stored = manifest.get("recipe", {})
+        key = next((key for key, value in recipe.items() if stored.get(key) != value), None)
+        if key and not self.overwrite:
+            detail = "" if key.startswith("the ") else f" ({stored.get(key)!r}, now {recipe[key]!r})"
+            raise InputError(f"{holder} that differs in {key}{detail}. Choose another --out, or pass --overwrite.")
+        return key is None
 
 
 def _digest(value: Any) -> str:

@@ -13,6 +13,8 @@ import pyarrow.csv
 from benchmarks.speed.systems import Setup, Work
 from benchmarks.speed.workloads import BATCH_SIZE, workload
 from transprompt import Task
+from transprompt.claim import claimed
+from transprompt.training.checkpoints import Shelf
 from transprompt.training.runner import InProcess, Runner
 from transprompt.training.setup import add_tasks, blank_model, prepare
 
@@ -73,14 +75,18 @@ def step_rate(setup: Setup, *, on_ray: bool) -> float:
     task = workload("short", (setup.steps + 1) * BATCH_SIZE).task()
     examples = add_tasks(model, [prepare(model, task, settings)], settings)
 
+    def advance(steps: int) -> None:
+        times.extend([time.perf_counter()] * steps)
+
     def train(runner: Runner) -> None:
-        runner.meta_train(model, examples, settings, lambda amount: times.append(time.perf_counter()))
+        with tempfile.TemporaryDirectory() as folder, claimed(folder) as claim:
+            runner.meta_train(model, examples, settings, advance, Shelf(claim, f"{claim.work}/meta", {}))
 
     if on_ray:
         from cluster.config import ClusterSettings
         from cluster.runner import on_ray as ray_runner
 
-        with tempfile.TemporaryDirectory() as folder, ray_runner(ClusterSettings(workers=1), folder) as runner:
+        with ray_runner(ClusterSettings(workers=1)) as runner:
             train(runner)
     else:
         train(InProcess())

@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from benchmarks.rig import free_port
 from tests.helpers import EXAMPLES, ROOT, TINY
 from transprompt import Classifier
 
@@ -65,7 +65,7 @@ def test_an_embedded_ray_keeps_to_itself(tmp_path, home):
                     }
                     if process.name() == "raylet" and (own := process.environ().get("HOME")):
                         homes |= {Path(own)} if Path(own, "ray_bootstrap_config.yaml").exists() else set()
-            time.sleep(0.5)
+            time.sleep(1.5)
     output = (tmp_path / "log").read_text()
     assert run.returncode == 0, output
     assert "2 cpu worker(s), ZeRO stage 2" in output or "2 cuda worker(s)" in output
@@ -76,11 +76,6 @@ def test_an_embedded_ray_keeps_to_itself(tmp_path, home):
     assert [file.name for file in home.iterdir()] == ["ray_bootstrap_config.yaml"]
     _, alive = psutil.wait_procs(processes - {run}, timeout=20)
     assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def test_a_sweep_job_finds_the_result_of_an_mma_job(home, tmp_path_factory):

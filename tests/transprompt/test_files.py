@@ -17,9 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from transprompt import InputError, Task
-from transprompt.files import reading
 from transprompt.files.reading import read_sheet
-from transprompt.files.writing import write_table
+from transprompt.files.writing import write_tables
 
 ROWS = [
     ("My card, which is new, won’t work", "card"),  # noqa: RUF001
@@ -219,12 +218,6 @@ def test_an_ambiguous_or_broken_file_is_refused_with_the_cause(read, content, na
         read(content, name)
 
 
-def test_a_file_past_the_size_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 1000)
-    with pytest.raises(InputError, match="holds more than"):
-        read(gzip.compress(b"a,b\n" * 1000), "a.csv.gz")
-
-
 @pytest.mark.parametrize(
     ("content", "name"),
     [
@@ -244,11 +237,12 @@ def test_a_file_of_texts_alone_keeps_every_row(tmp_path, content, name):
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".csv.gz", ".json", ".jsonl", ".parquet", ".arrow", ".xlsx"])
 def test_what_is_written_reads_back(tmp_path, suffix):
     columns = {"text": ["=1+1", "two\nlines", "<script>é</script>", "old\rline"], "id": ["007", "8", "9", "10"]}
-    write_table(pa.table(columns), str(tmp_path / f"out{suffix}"))
+    write_tables(iter([pa.table(columns)[:1], pa.table(columns)[1:]]), str(tmp_path / f"out{suffix}"))
     assert read_sheet(str(tmp_path / f"out{suffix}")).table.to_pydict() == columns
 
 
 def test_a_text_in_a_workbook_is_never_a_formula(tmp_path):
-    write_table(pa.table({"=text": ['=HYPERLINK("x")', "#N/A"], "count": [1, 2]}), str(tmp_path / "out.xlsx"))
+    table = pa.table({"=text": ['=HYPERLINK("x")', "#N/A"], "count": [1, 2]})
+    write_tables(iter([table]), str(tmp_path / "out.xlsx"))
     rows = openpyxl.load_workbook(tmp_path / "out.xlsx").active.rows
     assert [[cell.data_type for cell in row] for row in rows] == [["s", "s"], ["s", "n"], ["s", "n"]]

@@ -14,7 +14,7 @@ from transprompt.model.inference import Reader
 from transprompt.model.network import PromptModel
 from transprompt.progress import unwatched
 from transprompt.training.engine import TorchEngine
-from transprompt.training.loop import run_epochs
+from transprompt.training.loop import train
 from transprompt.training.replay import ReplayEngine
 from transprompt.training.setup import add_tasks, prepare
 
@@ -63,7 +63,7 @@ def test_states_and_gradients_equal_the_cpus(kind, precision, tolerance):
 def trained(start, examples, engine_class, settings):
     model = copy.deepcopy(start).place(settings)
     engine = engine_class(model, settings)
-    list(run_epochs(engine, examples, np.linspace(0.2, 1, len(examples), dtype=np.float32), settings, unwatched))
+    train(engine, examples, settings, {"scores": torch.linspace(0.2, 1, len(examples))}, unwatched, unwatched, None)
     return engine
 
 

@@ -26,7 +26,7 @@ def test_scores_start_at_one_and_are_renewed_after_each_epoch():
     settings = EXACT.replace(entropy_weight=0, weight_decay=0, epochs=3)
     model, examples = untrained(mixed_tasks(), settings)
     engine, losses = TorchEngine(model, settings), []
-    engine.take = lambda step, rate_factor: losses.append(step.loss(model, 0).item()) or 0.0
+    engine.take = lambda parts, rate_factor: losses.append(parts[0].loss(model, 0).item()) or torch.zeros(())
     renewals = iter([0.0, 0.5, 0.25])
     scores = stages.meta_train(engine, examples, settings, lambda: np.full(31, next(renewals)), unwatched)
     assert min(losses[:2]) > 0 and losses[2:4] == [0, 0] and min(losses[4:]) > 0

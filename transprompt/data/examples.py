@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import mmap
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transprompt.data.batch import Batch
+from transprompt.data.spool import Spool, chunks_of, filtered
 from transprompt.data.template import PLAIN, Filled, Prompt, Template
 from transprompt.progress import note
 
 _SCHEMA = pa.schema(
     {"ids": pa.list_(pa.int32()), "slots": pa.list_(pa.int8())} | dict.fromkeys(("mask", "split", "label"), pa.int32())
 )
-_ROWS_PER_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -32,22 +30,19 @@ class Examples:
 
     @classmethod
     def encode(cls, rows: pa.Table, prompt: Prompt, tokenizer: Any, *, quietly: bool = False) -> Examples:
-        with tempfile.TemporaryFile() as file:
-            with pa.ipc.new_stream(file, _SCHEMA) as writer:
-                for chunk in cls.in_chunks(rows, prompt, tokenizer, quietly=quietly):
-                    writer.write(chunk.table)
-            file.flush()
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return cls(pa.ipc.open_stream(pa.py_buffer(mapped)).read_all(), (len(rows),))
+        chunks = cls.in_chunks(chunks_of(rows), prompt, tokenizer, quietly=quietly)
+        return cls(Spool(chunk.table for chunk in chunks).mapped(), (len(rows),))
 
     @classmethod
-    def in_chunks(cls, rows: pa.Table, prompt: Prompt, tokenizer: Any, *, quietly: bool = False) -> Iterator[Examples]:
+    def in_chunks(
+        cls, tables: Iterable[pa.Table], prompt: Prompt, tokenizer: Any, *, quietly: bool = False
+    ) -> Iterator[Examples]:
         template, cut = Template(prompt, tokenizer), 0
-        for start in range(0, len(rows), _ROWS_PER_CHUNK):
-            columns = rows.slice(start, _ROWS_PER_CHUNK).to_pydict()
+        for table in tables:
+            columns = table.to_pydict()
             filled = template.fill(columns)
             cut += filled.cut_rows
-            yield cls(pa.table(_record_batch(filled, columns.get("label"))), (len(filled.lengths),))
+            yield cls(pa.table(_record_batch(filled, columns.get("label"))), (len(table),))
         if cut and not quietly:
             note(f"{prompt.task}: cut the middle out of {cut} row(s) longer than {prompt.max_length} tokens.")
 
@@ -72,7 +67,7 @@ class Examples:
 
     def where(self, wanted: np.ndarray) -> Examples:
         sizes = np.bincount(self.tasks[wanted], minlength=len(self.task_sizes))
-        return Examples(self.table.filter(wanted), tuple(sizes.tolist()))
+        return Examples(filtered(self.table, wanted), tuple(sizes.tolist()))
 
     def batch(self, rows: np.ndarray, fillers: Sequence[int] = ()) -> Batch:
         """`fillers` are the lengths of meaningless rows to add at the end."""

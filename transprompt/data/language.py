@@ -10,8 +10,9 @@ _ENGLISH_SHARE = 0.8
 def is_english(rows: pa.Table) -> bool:
     import py3langid
 
-    texts = rows.take(np.unique(np.linspace(0, len(rows) - 1, _GROUPS * _ROWS_PER_GROUP).astype(int)))["text"]
+    places = np.unique(np.linspace(0, len(rows) - 1, _GROUPS * _ROWS_PER_GROUP).astype(int))
+    texts = [rows["text"][place].as_py() for place in places]
     # One short text says too little about its language.
-    groups = [texts[at : at + _ROWS_PER_GROUP].to_pylist() for at in range(0, max(1, len(texts) - 3), _ROWS_PER_GROUP)]
+    groups = [texts[at : at + _ROWS_PER_GROUP] for at in range(0, max(1, len(texts) - 3), _ROWS_PER_GROUP)]
     languages = [py3langid.classify(" ".join(text[:_CHARACTERS] for text in group).lower())[0] for group in groups]
     return languages.count("en") >= _ENGLISH_SHARE * len(languages)

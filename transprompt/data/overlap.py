@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from transprompt.data.spool import filtered
 from transprompt.data.task import Task
 from transprompt.errors import InputError, listed
 from transprompt.progress import note
+
+_PART_ROWS = 50_000
 
 
 def without_overlap(tasks: Sequence[Task], *, keep: bool = False) -> list[Task]:
@@ -17,17 +21,23 @@ def without_overlap(tasks: Sequence[Task], *, keep: bool = False) -> list[Task]:
     if not held_out:
         return list(tasks)
     known = pa.concat_arrays(held_out)
-    return [_without(task, pc.is_in(_keys(task.train), known), keep) for task in tasks]
+
+    def overlapping(task: Task) -> np.ndarray:
+        # Large parts, since each call hashes all the known texts again.
+        parts = (task.train.slice(start, _PART_ROWS) for start in range(0, len(task.train), _PART_ROWS))
+        return np.concatenate([pc.is_in(_keys(part), known).to_numpy(zero_copy_only=False) for part in parts])
+
+    return [_without(task, overlapping(task), keep) for task in tasks]
 
 
-def _without(task: Task, overlapping: pa.Array, keep: bool) -> Task:
-    if not overlapping.true_count:
+def _without(task: Task, overlapping: np.ndarray, keep: bool) -> Task:
+    if not overlapping.any():
         return task
     verb = "kept" if keep else "left out"
-    note(f"{task.name}: {verb} {overlapping.true_count} training row(s) that are also in a dev or test set.")
+    note(f"{task.name}: {verb} {overlapping.sum()} training row(s) that are also in a dev or test set.")
     if keep:
         return task
-    train = task.train.filter(pc.invert(overlapping))
+    train = filtered(task.train, ~overlapping)
     left = set(pc.unique(train["label"]).to_pylist())
     if emptied := [label for index, label in enumerate(task.classes) if index not in left]:
         raise InputError(

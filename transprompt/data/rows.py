@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transprompt.data.labels import Label, class_indices, is_blank
+from transprompt.data.spool import chunks_of, filtered
 from transprompt.errors import InputError, listed
 from transprompt.progress import note
 
@@ -21,7 +23,7 @@ class LabelledRows:
     origin: str
     texts: pa.Table
     labels: list[Any]
-    numbers: Sequence[int]
+    numbers: Sequence[int] | np.ndarray
     """Where the user finds each row."""
 
     @classmethod
@@ -37,19 +39,22 @@ class LabelledRows:
         return self._without(np.array([is_blank(label) for label in self.labels], bool), "label")
 
     def without_blank_texts(self) -> LabelledRows:
-        blank = [pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy() for column in self.texts.columns]
-        return self._without(np.all(blank, axis=0), "text")
+        def blanks(chunk: pa.Table) -> np.ndarray:
+            return np.all(
+                [pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy() for column in chunk.columns], axis=0
+            )
+
+        return self._without(np.concatenate([blanks(chunk) for chunk in chunks_of(self.texts)]), "text")
 
     def _without(self, unwanted: np.ndarray, missing: str) -> LabelledRows:
         if not unwanted.any():
             return self
-        numbers, kept = np.asarray(self.numbers), np.flatnonzero(~unwanted)
+        numbers, kept = np.asarray(self.numbers), ~unwanted
         note(
             f"{self.origin}: left out {unwanted.sum()} row(s) with no {missing}: "
             f"row {listed(numbers[unwanted].tolist())}."
         )
-        labels = [self.labels[row] for row in kept]
-        return LabelledRows(self.origin, self.texts.take(kept), labels, numbers[kept].tolist())
+        return LabelledRows(self.origin, filtered(self.texts, kept), list(compress(self.labels, kept)), numbers[kept])
 
     def table(self, classes: Sequence[Label]) -> pa.Table:
         indices = class_indices(self.labels, classes, self.origin)
@@ -71,6 +76,8 @@ def text_array(values: Iterable[Any]) -> pa.Array:
 
 
 def _as_text(value: Any) -> str:
+    if type(value) is str and value.isascii() and "\r" not in value and not value.isspace():
+        return value
     if not isinstance(value, Label | None):
         raise InputError(f"A text is a string, not {type(value).__name__}: {value!r:.60}")
     if is_blank(value):
@@ -91,4 +98,4 @@ def python_values(values: Iterable[Any], what: str) -> list[Any]:
         return [list(row.values()) for row in pa.table(values).to_pylist()]
     if hasattr(values, "notna"):
         values = values.astype(object).where(values.notna(), None).to_numpy()  # type: ignore[attr-defined]
-    return [value.tolist() if isinstance(value, np.generic | np.ndarray) else value for value in values]
+    return [value.tolist() if isinstance(value, (np.generic, np.ndarray)) else value for value in values]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,7 @@ class Task:
             dev = self.train.filter((rank >= shots) & (rank < 2 * shots))
         return replace(self, train=self.train.filter(rank < shots), dev=dev)
 
+    @cached_property
     def fingerprint(self) -> str:
         """Changes with anything in the task that can change a trained model."""
         digest = hashlib.sha256(repr((self.classes, self.wording, self.columns)).encode())

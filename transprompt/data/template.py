@@ -88,8 +88,8 @@ class Template:
             raise InputError(f"The template of {prompt.task!r} leaves no room for text in {prompt.max_length} tokens.")
 
     def fill(self, columns: dict[str, list[str]]) -> Filled:
-        texts = [self._tokenise(self._fitted(columns[field], at)) for at, field in enumerate(self.fields)]
-        sizes = np.array([[len(ids) for ids in column] for column in texts])
+        texts = [self._tokenise(self._fitted(columns.get(field, []), at)) for at, field in enumerate(self.fields)]
+        sizes = np.array([[len(ids) for ids in column] for column in texts], np.int64)
         kept = _share(self.room, sizes)
         # Each row is a few runs out of one pool: the template's pieces, and both ends of each text.
         words = [piece.ids for piece in self.pieces]

@@ -10,6 +10,7 @@ import pyarrow as pa
 from transprompt.config import Columns
 from transprompt.data.labels import Label, is_blank, label_key, typed
 from transprompt.data.rows import LabelledRows, text_array
+from transprompt.data.spool import chunks_of, joined
 from transprompt.errors import InputError, listed
 from transprompt.files.names import LABEL_NAMES, PAIR_NAMES, PLAIN_LABEL_NAMES, PLAIN_TEXT_NAMES, TEXT_NAMES, name_key
 from transprompt.files.sheet import SAMPLE_ROWS, Sheet
@@ -49,19 +50,24 @@ def describe_columns(columns: Columns) -> str:
 
 
 def texts_of(sheet: Sheet, columns: Columns) -> pa.Table:
-    def column(name: str) -> list[str]:
-        return text_array(_plain(sheet, name)).to_pylist()
+    def texts(chunk: pa.Table) -> pa.Table:
+        first, *more = (text_array(_plain(sheet.origin, chunk, name)) for name in columns.text_column)
+        if more:
+            first = text_array(map(_joined, zip(*(part.to_pylist() for part in (first, *more)), strict=True)))
+        pair = (
+            {"text_pair": text_array(_plain(sheet.origin, chunk, columns.pair_column))} if columns.pair_column else {}
+        )
+        return pa.table({"text": first} | pair)
 
-    parts = zip(*map(column, columns.text_column), strict=True)
-    table = {"text": text_array(_joined(row) for row in parts)}
-    if columns.pair_column:
-        table["text_pair"] = text_array(column(columns.pair_column))
-    return pa.table(table)
+    return joined(map(texts, chunks_of(sheet.table)))
 
 
 def rows_of(sheet: Sheet, columns: Columns) -> LabelledRows:
     assert columns.label_column
-    labels = _plain(sheet, columns.label_column)
+    # Equal labels share one object.
+    known: dict[Label | None, Label | None] = {}
+    chunks = (_plain(sheet.origin, chunk, columns.label_column) for chunk in chunks_of(sheet.table))
+    labels = [known.setdefault(label, label) for chunk in chunks for label in chunk]
     return LabelledRows(sheet.origin, texts_of(sheet, columns), labels if sheet.typed else typed(labels), sheet.numbers)
 
 
@@ -71,10 +77,10 @@ def _joined(parts: tuple[str, ...]) -> str:
     return " ".join([*(head.strip() + "." * head.strip()[-1].isalnum() for head in heads), last])
 
 
-def _plain(sheet: Sheet, name: str) -> list[Any]:
-    column = sheet.table[name]
+def _plain(origin: str, table: pa.Table, name: str) -> list[Any]:
+    column = table[name]
     if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
-        raise InputError(f"The column {name!r} of {sheet.origin} holds {column.type}, not one value a row.")
+        raise InputError(f"The column {name!r} of {origin} holds {column.type}, not one value a row.")
     return [value if isinstance(value, Label | None) else str(value) for value in column.to_pylist()]
 
 
@@ -85,7 +91,8 @@ class _Contents:
     @cached_property
     def counts(self) -> Counter[str]:
         # Spread over the file, which is often sorted by label.
-        sample = self.column[:: max(1, len(self.column) // (5 * SAMPLE_ROWS))].to_pylist()
+        places = range(0, len(self.column), max(1, len(self.column) // (5 * SAMPLE_ROWS)))
+        sample = (self.column[place].as_py() for place in places)
         return Counter(label_key(value) for value in sample if isinstance(value, Label) and not is_blank(value))
 
     @property

@@ -1,21 +1,25 @@
 """The paper's seven tasks, from a folder in LM-BFF's layout or from the Hugging Face hub."""
 
 import csv
-import io
 import os
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import fsspec
+import pyarrow as pa
 
 from transprompt.config import Columns, Selection, Wording
 from transprompt.data.labels import Label
-from transprompt.data.rows import LabelledRows
+from transprompt.data.rows import LabelledRows, text_table
 from transprompt.data.source import Source
+from transprompt.data.spool import in_lists, joined
 from transprompt.errors import InputError
 from transprompt.files import hub
 from transprompt.files.columns import rows_of
 from transprompt.files.names import name_key
-from transprompt.files.reading import read_bytes, split_name
+from transprompt.files.reading import explained, split_name
+from transprompt.files.text import Text
+from transprompt.storage import locate
 
 DATA_VARIABLE = "TRANSPROMPT_DATA"
 _PUBLISHED_SHOTS = 16
@@ -70,7 +74,7 @@ def read(task: PaperTask, selection: Selection) -> Source:
         return Source(task.name, _read_hub(task), wording=task.wording)
     whole = f"{folder}/original/{task.name}"
     few = f"{folder}/k-shot/{task.name}/{_PUBLISHED_SHOTS}-{selection.split}"
-    published = selection.shots == _PUBLISHED_SHOTS and fsspec.url_to_fs(few)[0].isdir(few)
+    published = selection.shots == _PUBLISHED_SHOTS and locate(few)[0].isdir(few)
     splits = {"train": _read_file(task, few if published else whole, "train")}
     if published:
         splits["dev"] = _read_file(task, few, "dev")
@@ -79,23 +83,29 @@ def read(task: PaperTask, selection: Selection) -> Source:
 
 
 def _read_file(task: PaperTask, folder: str, stem: str) -> LabelledRows:
-    files, path = fsspec.url_to_fs(folder)
+    files, path = locate(folder)
     stems = (stem, f"{stem}_matched", f"{stem}_subset")
     found = [file for file in files.glob(f"{path}/{stem}*") if split_name(file)[0] in stems]
     if not found:
         raise InputError(f"{folder} has no {stem} file. Check --data-dir or ${DATA_VARIABLE}.")
     origin = f"{folder}/{found[0].rpartition('/')[2]}"
-    lines = io.StringIO(read_bytes(origin).decode("utf-8-sig"), newline="")
-    if task.file_texts:
+    labels: list[Label | None] = []
+
+    def tables() -> Iterator[pa.Table]:
         # GLUE's files have no quoting, and SNLI's rows differ in length, with the label last.
-        header, *rows = csv.reader(lines, delimiter="\t", quoting=csv.QUOTE_NONE)
-        places = [header.index(name) for name in task.file_texts]
-    else:
-        rows, places = list(csv.reader(lines)), [1]
-    texts = [[row[place] for place in places] for row in rows]
-    read = LabelledRows.of(texts, [_coded(row[task.file_label]) for row in rows], origin)
-    first = 2 if task.file_texts else 1
-    return replace(read, numbers=range(first, first + len(rows)))
+        rows = (
+            csv.reader(Text(origin), delimiter="\t", quoting=csv.QUOTE_NONE)
+            if task.file_texts
+            else csv.reader(Text(origin))
+        )
+        places = list(map(next(rows).index, task.file_texts)) if task.file_texts else [1]
+        for chunk in in_lists(rows):
+            labels.extend(_coded(sys.intern(row[task.file_label])) for row in chunk)
+            yield text_table([row[place] for place in places] for row in chunk)
+
+    with explained(origin):
+        texts, first = joined(tables()), 2 if task.file_texts else 1
+    return LabelledRows(origin, texts, labels, range(first, first + len(labels)))
 
 
 def _read_hub(task: PaperTask) -> dict[str, LabelledRows]:

@@ -1,29 +1,33 @@
 """Any supported file as a sheet. The extension names the format."""
 
+import csv
 import io
 import json
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
 
-import chardet
-import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from transprompt.data.spool import CHUNK_ROWS
 from transprompt.errors import InputError, first_line, listed
 from transprompt.files.delimited import read_delimited
 from transprompt.files.names import USUAL_NAMES, name_key
 from transprompt.files.sheet import HEADER_ROWS, Sheet, known_names
+from transprompt.files.text import Text, check_whole_size, open_bytes, read_whole
 from transprompt.progress import note
 
 FORMATS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".feather", ".xlsx")
-MAX_FILE_BYTES = 2 * 2**30
 
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
-_ENCODINGS += ["cp1252", "cp1251", "gb18030", "cp932", "cp949"]
+_READING_ERRORS = (
+    *(ValueError, OSError, KeyError, SyntaxError, RecursionError, EOFError),
+    *(csv.Error, zipfile.BadZipFile, zlib.error),
+)
 
 
 def split_name(path: str) -> tuple[str, str]:
@@ -42,53 +46,74 @@ def format_of(path: str) -> str:
 
 
 def read_sheet(path: str, wanted: Collection[str] = ()) -> Sheet:
-    """`wanted` has column names that the user expects, which help to find the header."""
-    data, suffix = read_bytes(path), format_of(path)
-    try:
-        match suffix:
-            case ".parquet":
-                table = pq.read_table(pa.BufferReader(data))
-            case ".arrow" | ".feather":
-                table = (pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream)(data).read_all()
+    return Sheet.of_chunks(read_chunks(path, wanted))
+
+
+def read_chunks(path: str, wanted: Collection[str] = ()) -> Iterator[Sheet]:
+    """At least one chunk of rows. `wanted` has column names that the user expects, which help to find the header."""
+    with explained(path):
+        open_bytes(path).close()
+        match suffix := format_of(path):
+            case ".parquet" | ".arrow" | ".feather":
+                yield from Sheet.chunks_of_tables(path, _read_columnar(path, suffix))
             case ".xlsx":
-                return _read_workbook(path, data, wanted)
+                yield from _read_workbook(path, read_whole(path), wanted)
             case ".json" | ".jsonl" | ".ndjson":
-                return _read_json(path, _decode(path, data))
+                yield from _read_json(Text(path))
             case _:
-                return read_delimited(path, _decode(path, data), suffix, wanted)
+                yield from read_delimited(Text(path), suffix, wanted)
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
-    except (ValueError, OSError, KeyError, SyntaxError, RecursionError, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read {path} as {suffix[1:]}: {first_line(error)}") from error
-    return Sheet(path, table, range(1, len(table) + 1))
-
-
-def read_bytes(path: str) -> bytes:
-    try:
-        files, name = fsspec.url_to_fs(path)
-        with files.open(name, "rb", compression="gzip" if path.lower().endswith(".gz") else None) as file:
-            data = b""
-            while (part := file.read(2**28)) and len(data) <= MAX_FILE_BYTES:
-                data += part
     except FileNotFoundError:
         raise InputError(f"No such file: {path}") from None
-    except (OSError, ValueError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {first_line(error)}") from error
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path} holds more than {MAX_FILE_BYTES // 2**30} GiB. Split it.")
-    return data
+    except _READING_ERRORS as error:
+        raise InputError(
+            f"Cannot read {path} as {split_name(path)[1][1:] or 'a table'}: {first_line(error)}"
+        ) from error
 
 
-def _decode(path: str, data: bytes) -> str:
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-    if encoding is None:
-        raise InputError(f"{path} is not text. If it is a workbook, its name must end in .xlsx.")
-    if not (data.isascii() or encoding.lower().startswith("utf")):
-        note(f"{path}: read as {encoding}. If that is wrong, save it as UTF-8.")
-    return data.decode(encoding).lstrip("\ufeff")
+def _read_columnar(path: str, suffix: str) -> Iterator[pa.Table]:
+    with open_bytes(path) as file:
+        is_indexed = file.read(6) == b"ARROW1"
+        file.seek(0)
+        if suffix == ".parquet":
+            reader = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            schema, batches = reader.schema_arrow, reader.iter_batches(CHUNK_ROWS)
+        elif is_indexed:
+            reader = pa.ipc.open_file(file)
+            schema, batches = reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = pa.ipc.open_stream(file)
+            schema = batches.schema
+        tables = map(pa.table, filter(len, batches))
+        yield next(tables, schema.empty_table())
+        yield from tables
 
 
-def _read_json(path: str, text: str) -> Sheet:
+def _read_json(text: Text) -> Iterator[Sheet]:
+    def values() -> Iterator[Any]:
+        for number, line in enumerate(text, 1):
+            try:
+                yield from [json.loads(line)] if line.strip() else []
+            except json.JSONDecodeError as error:
+                raise ValueError(f"line {number}: {error.msg}") from None
+
+    try:
+        has_lines = len(list(islice(values(), 2))) == 2
+    except ValueError:
+        has_lines = False
+    if has_lines:
+        return Sheet.chunks_of_records(text.path, lambda: _records(text.path, values()))
+    return _read_document(text.path, text.whole())
+
+
+def _read_document(path: str, text: str) -> Iterator[Sheet]:
     """Records, in a list or one after another; a list of them under one key; or a list per column."""
     values: list[Any] = []
     decoder, at, text = json.JSONDecoder(), 0, text.rstrip()
@@ -107,15 +132,17 @@ def _read_json(path: str, text: str) -> Sheet:
             if len(tables := [part for part in lists if part and isinstance(part[0], dict)]) == 1:
                 values = tables[0]
             elif lists and len(lists) == len(whole):
-                return Sheet.of_columns(path, whole)
+                return iter([Sheet.of_columns(path, whole)])
             elif whole and all(isinstance(part, dict) for part in whole.values()):
-                return Sheet.of_columns(path, _columns_by_index(whole))
-    records = [{"text": value} if isinstance(value, str) else value for value in values]
-    for number, record in enumerate(records, 1):
-        if not isinstance(record, dict):
+                return iter([Sheet.of_columns(path, _columns_by_index(whole))])
+    return Sheet.chunks_of_records(path, lambda: _records(path, values))
+
+
+def _records(path: str, values: Iterable[Any]) -> Iterator[dict[str, Any]]:
+    for number, value in enumerate(values, 1):
+        if not isinstance(value, dict | str):
             raise InputError(f'{path}: record {number} is not an object such as {{"text": ..., "label": ...}}.')
-    names = dict.fromkeys(name for record in records for name in record)
-    return Sheet.of_columns(path, {name: [record.get(name) for record in records] for name in names})
+        yield {"text": value} if isinstance(value, str) else value
 
 
 def _columns_by_index(columns: dict[str, dict[str, Any]]) -> dict[str, list[Any]]:
@@ -124,15 +151,14 @@ def _columns_by_index(columns: dict[str, dict[str, Any]]) -> dict[str, list[Any]
     return {name: [column.get(key) for key in index] for name, column in columns.items()}
 
 
-def _read_workbook(path: str, data: bytes, wanted: Collection[str]) -> Sheet:
+def _read_workbook(path: str, data: bytes, wanted: Collection[str]) -> Iterator[Sheet]:
     from openpyxl import load_workbook
     from openpyxl.utils.escape import unescape
 
     def unescaped(cell: Any) -> Any:
         return unescape(cell) if isinstance(cell, str) else cell
 
-    if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_FILE_BYTES:
-        raise InputError(f"{path} holds more than {MAX_FILE_BYTES // 2**30} GiB. Split it.")
+    check_whole_size(path, sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()))
     grids = {}
     for tab in load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
         # Some programs store a wrong size, which would cut the sheet short.
@@ -150,4 +176,4 @@ def _read_workbook(path: str, data: bytes, wanted: Collection[str]) -> Sheet:
             raise InputError(f"{path} has several sheets: {listed(grids)}. Save the one to use as its own file.")
         note(f"{path}: read the sheet {tables[0]!r} of {listed(grids)}.")
         grids = {tables[0]: grids[tables[0]]}
-    return Sheet.of_grid(path, next(iter(grids.values()), []), wanted, typed=True)
+    return Sheet.chunks_of_grid(path, lambda: next(iter(grids.values()), []), wanted, typed=True)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from transprompt.data.labels import is_blank
 from transprompt.data.rows import python_values
+from transprompt.data.spool import in_lists, joined
 from transprompt.errors import InputError
 from transprompt.files.names import USUAL_NAMES, name_key
 from transprompt.progress import note
@@ -21,12 +23,16 @@ HEADER_ROWS = 20
 """The header is looked for in this many rows."""
 SAMPLE_ROWS = 1000
 
+NumberedRow = tuple[int, Sequence[Any]]
+Grid = Callable[[], Iterable[NumberedRow]]
+"""Each call reads the rows again."""
+
 
 @dataclass(frozen=True)
 class Sheet:
     origin: str
     table: pa.Table
-    numbers: Sequence[int]
+    numbers: Sequence[int] | np.ndarray
     """Where the user finds each row."""
     typed: bool = True
     """False for formats in which 1 and "1" look the same."""
@@ -49,39 +55,83 @@ class Sheet:
         return cls.of_columns(origin, pa.table(frame).to_pydict())
 
     @classmethod
-    def of_grid(
-        cls, origin: str, grid: Iterable[tuple[int, Sequence[Any]]], wanted: Collection[str], *, typed: bool
-    ) -> Sheet:
-        """`grid` has numbered rows. `wanted` has names that the user expects in the header."""
-        rows = [(number, row) for number, row in grid if row == [""] or not all(map(is_blank, row))]
-        if not any(_filled(row) for _, row in rows):
+    def of_chunks(cls, chunks: Iterable[Sheet]) -> Sheet:
+        outlines = []
+
+        def tables() -> Iterator[pa.Table]:
+            for chunk in chunks:
+                outlines.append(replace(chunk, table=None))
+                yield chunk.table
+
+        table = joined(tables())
+        return replace(outlines[0], table=table, numbers=np.concatenate([chunk.numbers for chunk in outlines]))
+
+    @classmethod
+    def chunks_of_tables(cls, origin: str, tables: Iterable[pa.Table]) -> Iterator[Sheet]:
+        done = 0
+        for table in tables:
+            yield cls(origin, table, np.arange(done + 1, done + len(table) + 1))
+            done += len(table)
+
+    @classmethod
+    def chunks_of_records(cls, origin: str, records: Callable[[], Iterable[dict[str, Any]]]) -> Iterator[Sheet]:
+        """A first pass finds the columns and their types, which any later record may add to."""
+        types: dict[str, pa.DataType] = {}
+        for chunk in in_lists(records()):
+            for name in dict.fromkeys(name for record in chunk for name in record):
+                types[name] = _common_type(types.get(name, pa.null()), _array([row.get(name) for row in chunk]).type)
+        tables = (
+            pa.table({name: _array([record.get(name) for record in chunk], kind) for name, kind in types.items()})
+            for chunk in in_lists(records())
+        )
+        return cls.chunks_of_tables(origin, tables)
+
+    @classmethod
+    def chunks_of_grid(
+        cls, origin: str, grid: Grid, wanted: Collection[str], *, typed: bool = False
+    ) -> Iterator[Sheet]:
+        """`wanted` has names that the user expects in the header. A typed grid is one chunk."""
+        sample = list(islice((row for _, row in grid() if _filled(row)), SAMPLE_ROWS))
+        if not sample:
             raise InputError(f"{origin} is empty.")
-        if any(len(row) > 1 for _, row in rows):
-            rows = [(number, row) for number, row in rows if _filled(row)]
-        known = USUAL_NAMES | set(map(name_key, wanted))
-        start, has_header = _find_start([row for _, row in rows[:SAMPLE_ROWS]], known)
+        # In a lone column, "" is an empty text and no empty row.
+        is_lone = all(len(row) == 1 for row in sample)
+
+        def rows() -> Iterator[NumberedRow]:
+            return ((number, row) for number, row in grid() if (is_lone and row == [""]) or _any_filled(row))
+
+        top, known = list(islice(rows(), SAMPLE_ROWS)), USUAL_NAMES | set(map(name_key, wanted))
+        start, has_header = _find_start([row for _, row in top], known)
+        first_number, first = top[start]
         if start:
-            note(f"{origin}: skipped {start} row(s) above the table, which starts at row {rows[start][0]}.")
-        first = rows[start][1]
+            note(f"{origin}: skipped {start} row(s) above the table, which starts at row {first_number}.")
         header = list(first) if has_header else [""] * len(first)
-        body = [(number, row) for number, row in rows[start + has_header :] if list(row) != header or row == [""]]
-        if repeats := len(rows) - start - has_header - len(body):
-            note(f"{origin}: skipped {repeats} repeat(s) of the header.")
-        for number, row in body:
-            if _filled(row[len(header) :]):
-                raise InputError(
-                    f"{origin}: row {number} has {len(row)} fields, but row {rows[start][0]} has {len(header)}. "
-                    "Put double quotes around texts that hold the separator."
-                )
-        columns = [
-            (name, list(values))
-            for name, *values in zip_longest(header, *(row for _, row in body), fillvalue="")
-            if not is_blank(name) or _filled(values) or len(header) == 1
-        ]
-        names = _distinct([name for name, _ in columns], origin)
-        table = pa.table([_array(values) for _, values in columns], names)
+
+        def body(*, noting: bool) -> Iterator[NumberedRow]:
+            repeats = 0
+            for number, row in islice(rows(), start + has_header, None):
+                if len(row) > len(header) and _filled(row[len(header) :]):
+                    raise InputError(
+                        f"{origin}: row {number} has {len(row)} fields, but row {first_number} has {len(header)}. "
+                        "Put double quotes around texts that hold the separator."
+                    )
+                if list(row) == header and row != [""]:
+                    repeats += 1
+                else:
+                    yield number, row
+            if repeats and noting:
+                note(f"{origin}: skipped {repeats} repeat(s) of the header.")
+
+        unused = {at for at, name in enumerate(header) if is_blank(name) and len(header) > 1}
+        for _, row in body(noting=False) if unused else ():
+            if not (unused := {at for at in unused if at >= len(row) or is_blank(row[at])}):
+                break
+        places = [at for at in range(len(header)) if at not in unused]
+        names = _distinct([header[at] for at in places], origin)
         guessed = has_header and not known_names(header, known)
-        return cls(origin, table, [number for number, _ in body], typed, guessed)
+        for chunk in [list(body(noting=True))] if typed else in_lists(body(noting=True)):
+            columns = [_array([row[at] if at < len(row) else "" for _, row in chunk]) for at in places]
+            yield cls(origin, pa.table(columns, names), np.array([number for number, _ in chunk], int), typed, guessed)
 
 
 def is_frame(value: object) -> bool:
@@ -136,10 +186,21 @@ def _distinct(header: list[Any], origin: str) -> list[str]:
     return names
 
 
-def _array(values: list[Any]) -> pa.Array:
+def _any_filled(row: Sequence[Any]) -> bool:
+    return not all(map(is_blank, row))
+
+
+def _array(values: list[Any], kind: pa.DataType | None = None) -> pa.Array:
     try:
-        return pa.array(values)
+        return pa.array(values, kind)
     except (pa.ArrowException, OverflowError, UnicodeError):
         # A column of mixed types, or with half an emoji in it.
         texts = (None if value is None else str(value).encode(errors="replace").decode() for value in values)
-        return pa.array(texts, pa.large_string())
+        return pa.array(texts, pa.string())
+
+
+def _common_type(*types: pa.DataType) -> pa.DataType:
+    try:
+        return pa.unify_schemas([pa.schema({"": kind}) for kind in types], promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return pa.string()

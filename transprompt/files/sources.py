@@ -5,8 +5,6 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import fsspec
-
 from transprompt.config import Columns, TaskOptions
 from transprompt.data.source import Source
 from transprompt.errors import InputError, listed
@@ -15,6 +13,7 @@ from transprompt.files.columns import describe_columns, find_columns, named, row
 from transprompt.files.reading import FORMATS, read_sheet, split_name
 from transprompt.files.sheet import Sheet, is_frame
 from transprompt.progress import note
+from transprompt.storage import locate
 
 _SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -36,7 +35,7 @@ def read_source(source: Any, options: TaskOptions) -> Source:
 
 
 def _read_named(source: str, options: TaskOptions) -> Source:
-    files, path = fsspec.url_to_fs(source)
+    files, path = locate(source)
     columns = options.only(Columns)
     if source and files.isdir(path):
         name = PurePosixPath(path).name if "://" in source else Path(source).resolve().name

@@ -35,6 +35,7 @@ class Backbone(nn.Module):
             network, reading = network.base_model, "mask"
         self.network, self.tokenizer, self.reading = network.eval(), tokenizer, reading
         self.has_word_vectors, self.has_mask = reading == "words", reading in ("words", "mask")
+        self.recomputes = False
         self.kind: str = network.config.model_type
         base = network.base_model
         if self.kind in _PACKED_BY_INTERFACE:
@@ -75,6 +76,18 @@ class Backbone(nn.Module):
         vocabulary = self.network.get_output_embeddings()
         weights = vocabulary.weight[ids].mean(0)
         return weights, weights.new_zeros(()) if vocabulary.bias is None else vocabulary.bias[ids].mean()
+
+    def recompute(self, wanted: bool) -> None:
+        """Whether training keeps each layer's input alone, and computes the rest again in the backward pass."""
+        self.recomputes = wanted
+        if not wanted or self.kind in BERT_FAMILY:
+            return
+        if not self.network.supports_gradient_checkpointing:
+            raise InputError(f"Models of type {self.kind} have no activation checkpointing. Try accumulation.")
+        self.network.gradient_checkpointing_enable({"use_reentrant": True})
+        for module in self.network.modules():
+            if getattr(module, "gradient_checkpointing", False):
+                module.training = True  # without which it is ignored; dropout is in other modules
 
     def frozen_layers(self, bf16: bool) -> list[Layer] | None:
         """For `forward`, while the weights do not change."""
@@ -123,7 +136,8 @@ class Backbone(nn.Module):
             with torch.autocast(inputs.device.type, enabled=False):
                 states = run_layers(frozen, states.bfloat16(), packing, tokens, base).float()
         else:
-            states = run_layers([Layer.live(layer) for layer in base.encoder.layer], states, packing, tokens, base)
+            layers = [Layer.live(layer) for layer in base.encoder.layer]
+            states = run_layers(layers, states, packing, tokens, base, self.recomputes and torch.is_grad_enabled())
         if not self.has_word_vectors:
             return States(states, states)
         [head] = (part for part in self.network.children() if part is not base)

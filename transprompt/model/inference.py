@@ -14,7 +14,8 @@ from transprompt.progress import Advance, unwatched
 _BATCH_TOKENS_CPU = 1024
 _BATCH_TOKENS_ACCELERATOR = 32768
 # A GPU works through these while the host tokenises the next rows.
-_BATCHES_IN_FLIGHT = 6
+_BATCHES_IN_FLIGHT = 8
+_END_OF_CHUNK = np.empty(0, int)
 
 
 def length_groups(lengths: np.ndarray, device: torch.device) -> Iterator[np.ndarray]:
@@ -40,21 +41,24 @@ class Reader:
         groups = length_groups(examples.lengths[rows], self.model.device)
         return _on_host((places, self._read(examples, rows[places], logits=False)) for places in groups)
 
-    def log_probabilities(self, chunks: Iterable[Examples], rows: int, advance: Advance = unwatched) -> np.ndarray:
-        """For a model of one task: a row per example and a column per class."""
+    def log_probabilities(self, chunks: Iterable[Examples], advance: Advance = unwatched) -> Iterator[np.ndarray]:
+        """For a model of one task. Each chunk gives a row per example and a column per class."""
+        classes = len(self.model.prompts[0].classes)
+        results: deque[np.ndarray] = deque()
 
         def logits() -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-            start = 0
             for chunk in chunks:
+                results.append(np.empty((len(chunk), classes)))
                 for places in length_groups(chunk.lengths, self.model.device):
-                    yield start + places, self._read(chunk, places, logits=True)
-                start += len(chunk)
+                    yield places, self._read(chunk, places, logits=True)
+                yield _END_OF_CHUNK, torch.empty(0)
 
-        result = np.empty((rows, len(self.model.prompts[0].classes)))
         for places, found in _on_host(logits()):
-            result[places] = found.double().log_softmax(1).numpy()
-            advance(len(places))
-        return result
+            if places is _END_OF_CHUNK:
+                yield results.popleft()
+            else:
+                results[0][places] = found.double().log_softmax(1).numpy()
+                advance(len(places))
 
     @torch.no_grad()
     def _read(self, examples: Examples, rows: np.ndarray, *, logits: bool) -> torch.Tensor:
@@ -64,19 +68,19 @@ class Reader:
 
 
 def _on_host(results: Iterable[tuple[np.ndarray, torch.Tensor]]) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-    waiting: deque[tuple[torch.cuda.Event, np.ndarray, torch.Tensor]] = deque()
+    waiting: deque[tuple[torch.Event | None, np.ndarray, torch.Tensor]] = deque()
 
     def arrived(leaving: int) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-        while len(waiting) > leaving:
+        while waiting and (len(waiting) > leaving or waiting[0][0] is None):
             copied, places, values = waiting.popleft()
-            copied.synchronize()
+            if copied is not None:
+                copied.synchronize()
             yield places, values
 
     for places, values in results:
-        if values.is_cuda:
-            copy = values.to("cpu", non_blocking=True)
-            waiting.append((torch.cuda.current_stream(values.device).record_event(), places, copy))
-            yield from arrived(_BATCHES_IN_FLIGHT)
-        else:
-            yield places, values.cpu()
+        copy = values.to("cpu", non_blocking=values.is_cuda)
+        waiting.append(
+            (torch.cuda.current_stream(values.device).record_event() if values.is_cuda else None, places, copy)
+        )
+        yield from arrived(_BATCHES_IN_FLIGHT)
     yield from arrived(0)

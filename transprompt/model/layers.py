@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from transprompt.model.packing import Packing
 
@@ -66,19 +67,29 @@ class Layer(NamedTuple):
 
 
 def run_layers(
-    layers: Sequence[Layer], states: torch.Tensor, packing: Packing, wanted: torch.Tensor | None, base: Any
+    layers: Sequence[Layer],
+    states: torch.Tensor,
+    packing: Packing,
+    wanted: torch.Tensor | None,
+    base: Any,
+    recompute: bool = False,
 ) -> torch.Tensor:
     """The last states of the `wanted` tokens, or of all."""
     config = base.config
     drop = partial(functional.dropout, p=config.hidden_dropout_prob, training=base.training)
-    for layer in layers:
+
+    def run(layer: Layer, states: torch.Tensor) -> torch.Tensor:
         query, key, value = (part.unflatten(1, (config.num_attention_heads, -1)) for part in layer.project(states))
         attended = packing.attend(query, key, value, config.attention_probs_dropout_prob * base.training).flatten(1)
         if layer is layers[-1] and wanted is not None:
             # After the last attention, no other token can reach these.
             attended, states = attended.index_select(0, wanted), states.index_select(0, wanted)
         states = layer.mix_norm(states + drop(layer.mix(attended)))
-        states = layer.narrow_norm(states + drop(layer.narrow(layer.widen(states))))
+        return layer.narrow_norm(states + drop(layer.narrow(layer.widen(states))))
+
+    for layer in layers:
+        # The other kind of checkpoint takes ZeRO-3's emptied weights for a change in the model.
+        states = checkpoint(partial(run, layer), states, use_reentrant=True) if recompute else run(layer, states)
     return states
 
 

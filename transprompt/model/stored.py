@@ -31,7 +31,7 @@ class Record(Options):
     results: dict[str, Any] = Field(default_factory=dict)
 
 
-def save_model(model: PromptModel, record: Record, folder: Location) -> None:
+def save_model(model: PromptModel, record: Record, folder: Location, guard: storage.Guard = None) -> None:
     manifest = record.model_dump(mode="json") | {
         "model_name": model.model_name,
         "reading": model.backbone.reading,
@@ -39,13 +39,10 @@ def save_model(model: PromptModel, record: Record, folder: Location) -> None:
         "prompts": [prompt.model_dump(mode="json") for prompt in model.prompts],
     }
     weights = {name: weight for name, weight in model.state_dict().items() if not name.startswith("backbone.")}
-    try:
-        with storage.writing(folder, manifest) as files:
-            model.backbone.save(files)
-            # cuDNN keeps an LSTM's weights in one buffer, which safetensors refuses.
-            save_file({name: weight.to("cpu", copy=True) for name, weight in weights.items()}, files / _PROMPT_WEIGHTS)
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"Cannot write {folder}: {first_line(error)}") from error
+    with storage.writing(folder, manifest, guard) as files:
+        model.backbone.save(files)
+        # cuDNN keeps an LSTM's weights in one buffer, which safetensors refuses.
+        save_file({name: weight.to("cpu", copy=True) for name, weight in weights.items()}, files / _PROMPT_WEIGHTS)
 
 
 def find_classifier(folder: Location) -> Location:
@@ -88,5 +85,7 @@ def load_model(folder: Location, kind: Kind) -> tuple[PromptModel, Record]:
         if odd := unexpected + [name for name in missing if not name.startswith("backbone.")]:
             raise ValueError(f"its weights do not match its manifest at {odd[0]}")
         return model.eval(), record_of(manifest)
+    except (ConnectionError, PermissionError) as error:
+        raise InputError(f"Cannot read {folder}: {first_line(error)}") from error
     except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged: {first_line(error.__cause__ or error)}") from error

@@ -1,17 +1,17 @@
 """The one training loop, for every stage and any number of workers."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
 from transprompt.config import Settings
 from transprompt.data.examples import Examples
-from transprompt.errors import InputError
 from transprompt.hardware import seeded
+from transprompt.interrupts import uninterrupted
 from transprompt.progress import Advance
-from transprompt.training.engine import Engine, Step
+from transprompt.training.checkpoints import Checkpoints, Progress, Shelf, check_finite
+from transprompt.training.engine import Engine, Step, Tensors
 from transprompt.training.sampler import epoch_batches, steps_per_epoch
 
 _WARM_UP_SHARE = 0.1
@@ -34,42 +34,62 @@ def rate_factor(step: int, steps: int) -> float:
     return min((step + 1) / (warm_up + 1), (steps - step) / (steps - warm_up))
 
 
-def run_epochs(
-    engine: Engine, examples: Examples, scores: np.ndarray, settings: Settings, advance: Advance
-) -> Iterator[int]:
-    """Trains, pausing after each epoch so that the caller can renew `scores` or evaluate."""
-    steps, done = total_steps(len(examples), settings), 0
-    loss = torch.zeros(())
-    for epoch in range(epoch_count(len(examples), settings)):
-        _set_training(engine.model, settings.dropout)
-        for rows in epoch_batches(
-            examples.task_sizes, settings.sampler_smoothing, settings.batch_size, settings.seed, epoch
-        ):
-            # In this order, the host readies a step while a GPU is still taking the one before.
-            step = _own_part(engine, examples, rows, scores)
-            with torch.enable_grad(), seeded(settings.seed, done, engine.rank, device=engine.model.device):
-                _check_finite(loss, done)
-                loss = engine.take(step, rate_factor(done, steps))
-            done += 1
-            advance(1)
-        _check_finite(loss, done)
-        yield epoch
+def train(
+    engine: Engine,
+    examples: Examples,
+    settings: Settings,
+    notes: Tensors,
+    after_epoch: Callable[[int], None],
+    advance: Advance,
+    shelf: Shelf | None,
+) -> None:
+    """`notes["scores"]` weighs the rows. `after_epoch` may change `notes`, and is run again if it is interrupted."""
+    now, loss = Progress(notes=notes), torch.zeros(())
+    steps, checkpoints = total_steps(len(examples), settings), Checkpoints(engine, now, shelf)
+
+    def own_parts(rows: np.ndarray) -> list[Step]:
+        return _own_parts(engine, examples, rows, notes["scores"].numpy(), settings.accumulation)
+
+    _set_training(engine, settings)
+    checkpoints.restore(own_parts(np.arange(1)))
+    try:
+        if now.step:
+            advance(now.step)
+        while now.epoch < epoch_count(len(examples), settings):
+            _set_training(engine, settings)
+            batches = epoch_batches(
+                examples.task_sizes, settings.sampler_smoothing, settings.batch_size, settings.seed, now.epoch
+            )
+            for rows in batches[now.step - now.epoch * len(batches) :]:
+                # In this order, the host readies a step while a GPU is still taking the one before.
+                parts = own_parts(rows)
+                with uninterrupted(), seeded(settings.seed, now.step, engine.rank, device=engine.model.device):
+                    check_finite(loss, now.step)
+                    loss = engine.take(parts, rate_factor(now.step, steps))
+                    now.step += 1
+                checkpoints.save_if_due()
+                advance(1)
+            check_finite(loss, now.step)
+            after_epoch(now.epoch)
+            now.epoch += 1
+    except KeyboardInterrupt:
+        checkpoints.save()
+        raise
+    check_finite(torch.nn.utils.get_total_norm(engine.model.parameters()), now.step)
 
 
-def _own_part(engine: Engine, examples: Examples, rows: np.ndarray, scores: np.ndarray) -> Step:
-    own, share = rows[engine.rank :: engine.world_size], 1 / len(rows)
-    if not len(own):
-        # The other ranks wait for this one in every collective, so it runs a row that counts for nothing.
-        own, share = rows[:1], 0.0
-    return Step.of(examples, own, scores, share, engine.fillers(examples.lengths[own]))
+def _own_parts(engine: Engine, examples: Examples, rows: np.ndarray, scores: np.ndarray, passes: int) -> list[Step]:
+    parts = []
+    for at in range(passes):
+        own, share = rows[engine.rank + at * engine.world_size :: passes * engine.world_size], 1 / len(rows)
+        if not len(own):
+            # The other ranks wait for this one in every collective, so it runs a row that counts for nothing.
+            own, share = rows[:1], 0.0
+        parts.append(Step.of(examples, own, scores, share, engine.fillers(examples.lengths[own])))
+    return parts
 
 
-def _check_finite(loss: torch.Tensor, step: int) -> None:
-    if not math.isfinite(loss):
-        raise InputError(f"The loss is not finite at step {step}. Lower the learning rate.")
-
-
-def _set_training(model: torch.nn.Module, dropout: bool) -> None:
+def _set_training(engine: Engine, settings: Settings) -> None:
     # cuDNN's LSTM has a backward pass only in training mode, so the backbone alone leaves it.
-    model.train()
-    model.get_submodule("backbone").train(dropout)
+    engine.model.train().backbone.train(settings.dropout)
+    engine.model.backbone.recompute(settings.activation_checkpointing)

@@ -5,7 +5,7 @@ import torch
 
 from transprompt.config import Settings
 from transprompt.model.network import PromptModel
-from transprompt.training.engine import Engine, Step, TorchEngine, set_rates
+from transprompt.training.engine import Engine, Step, TorchEngine
 
 # Batches are filled up to a multiple of this, so that few sizes occur.
 _TOKENS_MULTIPLE = 256
@@ -15,7 +15,8 @@ _MOST_RECORDINGS = 32
 
 
 def local_engine(model: PromptModel, settings: Settings) -> Engine:
-    return (ReplayEngine if model.device.type == "cuda" else TorchEngine)(model, settings)
+    plain = model.device.type != "cuda" or settings.accumulation > 1 or settings.activation_checkpointing
+    return (TorchEngine if plain else ReplayEngine)(model, settings)
 
 
 class ReplayEngine(TorchEngine):
@@ -23,6 +24,7 @@ class ReplayEngine(TorchEngine):
         super().__init__(model, settings)
         for group in self.optimizer.param_groups:
             group["lr"] = torch.tensor(group["lr"], device=model.device)
+        self.has_stepped = False
         self.stream = torch.cuda.Stream(model.device)
         self.memory = torch.cuda.graph_pool_handle()
         self.recordings: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, Step, torch.Tensor]] = {}
@@ -36,15 +38,17 @@ class ReplayEngine(TorchEngine):
             return []
         return [(total - tokens + at) // rows for at in range(rows)]
 
-    def take(self, step: Step, rate_factor: float) -> torch.Tensor:
-        set_rates(self.optimizer, rate_factor)
+    def take(self, parts: list[Step], rate_factor: float) -> torch.Tensor:
+        [step] = parts
         size = (len(step.batch.ids), len(step.batch.lengths), len(step.batch.labels))
         with torch.cuda.device(self.model.device):
             # The first step runs plainly: it sets up the libraries and the optimiser, which cannot be recorded.
-            if size not in self.recordings and self.optimizer.state and self._is_worth_recording(size[0]):
+            if size not in self.recordings and self.has_stepped and self._is_worth_recording(size[0]):
                 self.recordings[size] = self._record(step.to(self.model.device))
             if size not in self.recordings:
-                return self._update(step.to(self.model.device))
+                self.has_stepped = True
+                return super().take(parts, rate_factor)
+            self._set_rates(rate_factor)
             graph, inputs, loss = self.recordings[size]
             inputs.batch.numbers.copy_(step.batch.numbers, non_blocking=True)
             inputs.weights.copy_(step.weights, non_blocking=True)
@@ -66,7 +70,7 @@ class ReplayEngine(TorchEngine):
         with self.stream:
             graph.capture_begin(self.memory, capture_error_mode="thread_local")
             try:
-                loss = self._update(inputs)
+                loss = self._update([inputs])
             finally:
                 graph.capture_end()
                 self._allow_recording(False)

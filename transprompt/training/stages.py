@@ -1,20 +1,25 @@
 """The two stages of the method: meta-training across tasks (MMA), then adapting to one (TMS)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from transprompt.config import Settings
 from transprompt.data.examples import Examples
 from transprompt.model.inference import Reader
 from transprompt.model.network import PromptModel
 from transprompt.progress import Advance
-from transprompt.training.engine import Engine
-from transprompt.training.loop import epoch_count, run_epochs
+from transprompt.training.checkpoints import Shelf
+from transprompt.training.engine import Engine, Tensors
+from transprompt.training.loop import epoch_count, train
 from transprompt.training.probe import class_weights
 from transprompt.training.replay import local_engine
 from transprompt.training.setup import Lesson, task_model
+
+_BEST = "best/"
 
 
 class Quality(NamedTuple):
@@ -22,6 +27,12 @@ class Quality(NamedTuple):
 
     accuracy: float
     log_likelihood: float
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Sequence[float]], rows: Sequence[int]) -> "Quality":
+        accuracy, log_likelihood = np.average(parts, axis=0, weights=rows).tolist()
+        # Rounded, so that equal counts of right rows tie however they were split.
+        return cls(round(accuracy * sum(rows)) / sum(rows), log_likelihood)
 
 
 class Scores(NamedTuple):
@@ -32,32 +43,71 @@ class Scores(NamedTuple):
 
 
 def meta_train(
-    engine: Engine, examples: Examples, settings: Settings, score: Callable[[], np.ndarray], advance: Advance
+    engine: Engine,
+    examples: Examples,
+    settings: Settings,
+    score: Callable[[], np.ndarray],
+    advance: Advance,
+    shelf: Shelf | None = None,
 ) -> Scores:
     """Algorithm 1. `score` gives s(x) under the current weights."""
-    scores, spreads = np.ones(len(examples), np.float32), np.empty((epoch_count(len(examples), settings), 3))
-    for epoch in run_epochs(engine, examples, scores, settings, advance):
-        scores[:] = score()
-        spreads[epoch] = np.quantile(scores, [0, 0.5, 1])
-    return Scores(scores, spreads)
+    spreads = torch.zeros(epoch_count(len(examples), settings), 3, dtype=torch.float64)
+    notes = {"scores": torch.ones(len(examples)), "spreads": spreads}
+
+    def renew(epoch: int) -> None:
+        notes["scores"] = torch.tensor(score(), dtype=torch.float32)
+        notes["spreads"][epoch] = torch.from_numpy(np.quantile(notes["scores"].numpy(), [0, 0.5, 1]))
+
+    train(engine, examples, settings, notes, renew, advance, shelf)
+    return Scores(notes["scores"].numpy(), notes["spreads"].numpy())
 
 
-def specialise(meta: PromptModel, lesson: Lesson, settings: Settings, advance: Advance) -> PromptModel:
-    """Trains `meta` itself on one task. With a development set, the best epoch is kept."""
+def adapt(
+    engine: Engine,
+    examples: Examples,
+    settings: Settings,
+    measure: Callable[[], Quality] | None,
+    advance: Advance,
+    shelf: Shelf | None,
+) -> Tensors:
+    """`measure` tries the current weights on a development set. Returns those of the best epoch, if it is given."""
+    notes = {"scores": torch.from_numpy(class_weights(examples.labels))}
+
+    def keep_if_best(epoch: int) -> None:
+        if measure and (reached := measure()) > tuple(notes.get("quality", torch.tensor([-1])).tolist()):
+            best = {_BEST + name: weight for name, weight in engine.weights().items()}
+            notes.update(best, quality=torch.tensor(reached, dtype=torch.float64))
+
+    train(engine, examples, settings, notes, keep_if_best, advance, shelf)
+    return {name.removeprefix(_BEST): weight for name, weight in notes.items() if name.startswith(_BEST)}
+
+
+def adapt_in_process(
+    model: PromptModel, lesson: Lesson, settings: Settings, advance: Advance, shelf: Shelf | None
+) -> None:
+    measure = partial(quality, model, lesson.dev) if lesson.dev else None
+    best = adapt(local_engine(model, settings), lesson.train, settings, measure, advance, shelf)
+    model.load_state_dict(best, strict=False)
+
+
+Adapter = Callable[[PromptModel, Lesson, Settings, Advance, Shelf | None], None]
+
+
+def specialise(
+    meta: PromptModel,
+    lesson: Lesson,
+    settings: Settings,
+    advance: Advance,
+    shelf: Shelf | None = None,
+    adapter: Adapter = adapt_in_process,
+) -> PromptModel:
+    """Trains `meta` itself on one task."""
     model = task_model(meta, lesson, settings)
-    plain = settings.replace(entropy_weight=0.0)
-    best: tuple[Quality, dict] | None = None
-    for _ in run_epochs(local_engine(model, plain), lesson.train, class_weights(lesson.train.labels), plain, advance):
-        if lesson.dev:
-            reached = quality(model, lesson.dev)
-            if best is None or reached > best[0]:
-                best = reached, model.trainable_weights()
-    if best:
-        model.load_state_dict(best[1], strict=False)
+    adapter(model, lesson, settings.replace(entropy_weight=0.0), advance, shelf)
     return model.eval()
 
 
 def quality(model: PromptModel, examples: Examples) -> Quality:
-    predicted = Reader(model).log_probabilities([examples], len(examples))
+    [predicted] = Reader(model).log_probabilities([examples])
     of_truth = predicted[np.arange(len(examples)), examples.labels]
     return Quality(float((predicted.argmax(1) == examples.labels).mean()), float(of_truth.mean()))

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from transprompt import storage
-from transprompt.config import Settings
 from transprompt.errors import InputError
 from transprompt.model.network import PromptModel
 from transprompt.model.stored import Record
 from transprompt.progress import track
+from transprompt.training.checkpoints import Shelf
 from transprompt.training.folds import held_out_masks
 from transprompt.training.loop import total_steps
 from transprompt.training.runner import Runner, Trial
@@ -27,52 +25,61 @@ class Order:
     lesson: Lesson
     record: Record
     folder: str
+    shelf: Shelf
 
-    def trial(self, rate: float, folder: str) -> Trial:
+    def final(self, rate: float) -> Trial:
+        return self._trial(rate, self.shelf.inside("final"), self.folder)
+
+    def candidates(self, rate: float) -> list[Trial]:
+        whole = self._trial(rate, self.shelf.inside(f"rate-{rate}"), self.candidate_folder(rate))
+        return [replace(whole, measure_on=self.lesson.dev)] if self.lesson.dev else _fold_trials(whole)
+
+    def candidate_folder(self, rate: float) -> str:
+        return f"{self.shelf.folder}/model-{rate}"
+
+    def _trial(self, rate: float, shelf: Shelf, folder: str) -> Trial:
         settings = self.record.settings.replace(learning_rate=rate)
-        return Trial(self.lesson, settings, self.lesson.dev, (self.record.replace(settings=settings), folder))
+        return Trial(self.lesson, settings, shelf, save_as=(self.record.replace(settings=settings), folder))
 
 
-def run_trials(runner: Runner, meta: PromptModel, trials: Sequence[Trial], title: str) -> list[Quality | None]:
-    if not trials:
-        return []
-    with track(title, sum(total_steps(len(trial.lesson.train), trial.settings) for trial in trials)) as advance:
-        return runner.run_trials(meta, trials, advance)
+def run_trials(runner: Runner, meta: PromptModel, trials: Sequence[Trial], title: str) -> list[list[float]]:
+    """Each trial's result. One that an earlier run finished is not run again."""
+    if pending := [trial for trial in trials if trial.shelf.result() is None]:
+        with track(title, sum(total_steps(len(trial.lesson.train), trial.settings) for trial in pending)) as advance:
+            runner.run_trials(meta, pending, advance)
+    return [trial.shelf.result() for trial in trials]
 
 
-def adapt_all(runner: Runner, meta: PromptModel, orders: Sequence[Order], rates: Sequence[float], scratch: str) -> None:
+def adapt_all(runner: Runner, meta: PromptModel, orders: Sequence[Order], rates: Sequence[float]) -> None:
     """With no `rates`, each task is trained once, at the rate of its settings. This uses `meta` up."""
-    finals = [] if rates else [order.trial(order.record.settings.learning_rate, order.folder) for order in orders]
-    candidates = {
-        (at, rate): _candidate_trials(order, rate, f"{scratch}/{at}-{rate}")
-        for at, order in enumerate(orders)
-        for rate in rates
-    }
+    finals = [] if rates else [order.final(order.record.settings.learning_rate) for order in orders]
+    candidates = {(at, rate): order.candidates(rate) for at, order in enumerate(orders) for rate in rates}
     results = iter(run_trials(runner, meta, [trial for trials in candidates.values() for trial in trials], "Sweeping"))
     qualities = {key: _pooled(trials, [next(results) for _ in trials]) for key, trials in candidates.items()}
     for at, order in enumerate(orders if rates else ()):
         _, best = max((qualities[at, rate], rate) for rate in rates)
         if order.lesson.dev:
-            storage.move(f"{scratch}/{at}-{best}", order.folder)
+            storage.move(order.candidate_folder(best), order.folder, order.shelf.claim.check)
         else:
-            finals.append(order.trial(best, order.folder))
+            finals.append(order.final(best))
+    for trial in finals:
+        if trial.shelf.result() is not None:  # its model has been removed since
+            trial.shelf.clear()
     run_trials(runner, meta, finals[:-1] + [replace(last, is_last=True) for last in finals[-1:]], "Adapting")
+    for order in orders:
+        order.shelf.clear()
 
 
-def _candidate_trials(order: Order, rate: float, folder: str) -> list[Trial]:
-    whole = order.trial(rate, folder)
-    return [whole] if order.lesson.dev else _fold_trials(order.lesson, whole.settings)
-
-
-def _fold_trials(lesson: Lesson, settings: Settings) -> list[Trial]:
-    masks = [held for held in held_out_masks(lesson.train.labels, _FOLDS, settings.seed) if held.any()]
+def _fold_trials(whole: Trial) -> list[Trial]:
+    lesson, rows = whole.lesson, whole.lesson.train
+    masks = [held for held in held_out_masks(rows.labels, _FOLDS, whole.settings.seed) if held.any()]
     if not masks:
         raise InputError(f"A sweep of {lesson.prompt.task!r} needs a dev set, or a class with two rows.")
     return [
-        Trial(replace(lesson, train=lesson.train.where(~held)), settings, lesson.train.where(held)) for held in masks
+        Trial(replace(lesson, train=rows.where(~held)), whole.settings, whole.shelf.inside(str(fold)), rows.where(held))
+        for fold, held in enumerate(masks)
     ]
 
 
-def _pooled(trials: Sequence[Trial], qualities: Sequence[Quality | None]) -> Quality:
-    rows = [len(trial.measure_on or ()) for trial in trials]
-    return Quality(*np.average(np.array(qualities), axis=0, weights=rows).tolist())
+def _pooled(trials: Sequence[Trial], qualities: Sequence[list[float]]) -> Quality:
+    return Quality.pooled(qualities, [len(trial.measure_on or ()) for trial in trials])
