@@ -1,9 +1,5 @@
-"""Accuracy with default settings and only the training file, beside SetFit and a frozen encoder.
+"""Accuracy with default settings and only the training file, beside SetFit and a frozen encoder."""
 
-Each result is saved as it comes, and a second run does only what is missing.
-"""
-
-import json
 import os
 import tempfile
 import time
@@ -14,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import tyro
 
+from benchmarks.saved import saved_or_measured
 from transprompt import Classifier, Task
 from transprompt.files.paper import DATA_VARIABLE
 
@@ -88,8 +85,6 @@ def measure(system: str, name: str, benchmark: Benchmark) -> dict:
     else:
         predicted, detail = {"transprompt": transprompt, "frozen": frozen}[system](train, labels, test)
     return {
-        "system": system,
-        "task": name,
         "accuracy": float(np.mean(predicted == np.array(truth))),
         "rows": len(truth),
         "cpu_seconds": round(time.process_time() - started),
@@ -98,25 +93,12 @@ def measure(system: str, name: str, benchmark: Benchmark) -> dict:
 
 
 def main(benchmark: Benchmark) -> None:
-    benchmark.results.parent.mkdir(parents=True, exist_ok=True)
-    benchmark.results.touch()
+    def accuracy(system: str, name: str) -> float:
+        key = {"system": system, "task": name}
+        return saved_or_measured(benchmark.results, key, lambda: measure(system, name, benchmark))["accuracy"]
 
-    def saved() -> dict[tuple[str, str], dict]:
-        return {
-            (row["system"], row["task"]): row for row in map(json.loads, benchmark.results.read_text().splitlines())
-        }
-
-    for name in benchmark.tasks:
-        for system in benchmark.systems:
-            if (system, name) not in saved():
-                result = measure(system, name, benchmark)
-                with benchmark.results.open("a") as file:
-                    print(json.dumps(result), file=file)
-    results = saved()
-    print(f"{'':10}" + "".join(f"{system:>13}" for system in SYSTEMS))
-    table = np.array(
-        [[results.get((system, name), {}).get("accuracy", np.nan) for system in SYSTEMS] for name in benchmark.tasks]
-    )
+    table = np.array([[accuracy(system, name) for system in benchmark.systems] for name in benchmark.tasks])
+    print(f"{'':10}" + "".join(f"{system:>13}" for system in benchmark.systems))
     for name, row in [*zip(benchmark.tasks, table, strict=True), ("mean error", 1 - table.mean(0))]:
         print(f"{name:10}" + "".join(f"{100 * value:13.1f}" for value in row))
 

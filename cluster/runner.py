@@ -50,7 +50,7 @@ class RayRunner:
     def meta_train(
         self, model: PromptModel, examples: Examples, settings: Settings, advance: Advance, shelf: Shelf
     ) -> Scores:
-        found = self._train(model, examples, None, settings, advance, shelf, is_meta=True)
+        found = self._train(model, examples, None, settings, advance, shelf)
         return Scores(*(found[name].numpy() for name in Scores._fields))
 
     def run_trials(self, meta: PromptModel, trials: Sequence[Trial], advance: Advance) -> None:
@@ -72,19 +72,18 @@ class RayRunner:
         self, model: PromptModel, lesson: Lesson, settings: Settings, advance: Advance, shelf: Shelf | None
     ) -> None:
         assert shelf
-        self._train(model, lesson.train, lesson.dev, settings, advance, shelf, is_meta=False)
+        self._train(model, lesson.train, lesson, settings, advance, shelf)
 
     def _train(
         self,
         model: PromptModel,
         examples: Examples,
-        dev: Examples | None,
+        lesson: Lesson | None,
         settings: Settings,
         advance: Advance,
         shelf: Shelf,
-        *,
-        is_meta: bool,
     ) -> Tensors:
+        """With no `lesson`, this is meta-training."""
         placement, zero_stage = self._place(settings, shelf.claim), self.cluster.zero_stage
         import ray
 
@@ -95,11 +94,12 @@ class RayRunner:
         def place_again() -> Placement:
             return place(list(live_nodes().values()), settings.device, None, at_most=placement.workers)
 
-        work = "Meta-training" if is_meta else "Adapting"
+        work = "Adapting" if lesson else "Meta-training"
         note(f"{work} on {placement.workers} {placement.device} worker(s), ZeRO stage {zero_stage}.")
         result = f"{shelf.claim.scratch}/{secrets.token_hex(4)}.safetensors"
         shipped = ray.put(model.place(settings.replace(device="cpu"))), ray.put(examples)
-        stage = Stage(*shipped, is_meta, ray.put(dev) if dev else None, settings, zero_stage, shelf, result)
+        dev, is_seen = (lesson.dev, lesson.is_seen) if lesson else (None, False)
+        stage = Stage(*shipped, not lesson, ray.put(dev) if dev else None, is_seen, settings, zero_stage, shelf, result)
         watched(partial(train_on_ray, stage, placement, place_again), advance)
         found = load(storage.read_whole(result))
         storage.remove(result)

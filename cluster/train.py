@@ -39,6 +39,7 @@ class Stage:
     examples: ray.ObjectRef
     is_meta: bool
     dev: ray.ObjectRef | None
+    is_seen: bool
     settings: Settings
     zero_stage: int
     shelf: Shelf
@@ -117,7 +118,9 @@ class _Worker:
         stage, engine = self.stage, self.engine
         if not stage.is_meta:
             measure = (lambda: self._ask_pool(lambda weights: self.pool.quality(weights))) if stage.dev else None
-            best = adapt(engine, self.examples, stage.settings, measure, self._advance, stage.shelf)
+            best = adapt(
+                engine, self.examples, stage.settings, measure, self._advance, stage.shelf, is_seen=stage.is_seen
+            )
             return engine.weights() | best
 
         def score() -> np.ndarray:

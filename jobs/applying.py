@@ -61,4 +61,4 @@ class ApplyingCommand(ColumnFlags, Hardware, Command):
 
         model, record = load_model(self.folder(), "classifier")
         precision = record.settings.precision if self.precision == "auto" else self.precision
-        return Reader(model.place(self.replace(precision=precision)))
+        return Reader(model.place(self.replace(precision=precision)), finished=True)

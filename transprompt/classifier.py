@@ -91,7 +91,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @cached_property
     def _reader(self) -> Reader:
-        return Reader(self.model_)
+        return Reader(self.model_, finished=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_reader"}

@@ -59,7 +59,7 @@ class Hardware(Options):
     device: str = "auto"
     """cpu, cuda, cuda:N or mps. auto takes the fastest that is present."""
     precision: Precision = "auto"
-    """auto is bf16 where the hardware has it natively, and fp32 elsewhere."""
+    """auto is bf16 where the hardware has it natively, and else fp32. Such a CPU predicts in int8."""
 
 
 class Thrift(Hardware):
@@ -88,7 +88,7 @@ class Settings(Thrift):
     """AdamW's weight decay."""
     max_grad_norm: float = Field(1.0, ge=0)
     """Gradients are clipped to this norm. 0 turns clipping off."""
-    dropout: bool = True
+    dropout: bool = False
     """Train with the backbone's own dropout."""
     max_length: int = Field(256, ge=16)
     """Tokens in a row, prompt included. A longer text keeps its start and its end."""

@@ -11,6 +11,10 @@ import torch
 from transprompt.config import Precision
 from transprompt.errors import InputError
 
+_GLIBC = platform.libc_ver()[0] == "glibc"
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_keepers: set[object] = set()
+
 
 def choose_device(name: str) -> torch.device:
     accelerator = torch.accelerator.current_accelerator(check_available=True)
@@ -35,9 +39,34 @@ def uses_bf16(precision: Precision, device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def predicts_in_int8(precision: Precision, device: torch.device) -> bool:
+    # Every CPU with native bf16 also has the int8 instructions, which are twice as fast.
+    return precision == "auto" and device.type == "cpu" and uses_bf16(precision, device)
+
+
+@contextmanager
+def keeping_memory() -> Iterator[None]:
+    """Stops glibc from handing each step's tensors back to the system, only to fault their pages in again."""
+    token = object()
+    _keepers.add(token)
+    _tune_malloc()
+    try:
+        yield
+    finally:
+        _keepers.remove(token)
+        _tune_malloc()
+
+
+def _tune_malloc() -> None:
+    # With no keeper, these are the values that glibc reaches by itself in a program with large blocks.
+    trim, pad = (2**31 - 1, 2**26) if _keepers else (2**26, 2**17)
+    for option, value in ((_M_TRIM_THRESHOLD, trim), (_M_TOP_PAD, pad), (_M_MMAP_THRESHOLD, 2**25)) if _GLIBC else ():
+        ctypes.CDLL(None).mallopt(option, value)
+
+
 def release_memory() -> None:
     """glibc keeps freed memory for the thread that used it, and Tune gives each trial a new thread."""
-    if platform.libc_ver()[0] == "glibc":
+    if _GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -192,7 +192,7 @@ class Run:
             if task.name in estimates:
                 entry["cv"] = estimates[task.name]
             if held_out := {split: rows for split, rows in (("dev", task.dev), ("test", task.test)) if rows}:
-                reader = Reader(load_model(folder, "classifier")[0].place(self.settings))
+                reader = Reader(load_model(folder, "classifier")[0].place(self.settings), finished=True)
                 entry.update({split: evaluate(reader, rows) for split, rows in held_out.items()})
         earlier = storage.read_json(f"{self.out}/{METRICS}") or {}
         self.claim.check()

@@ -9,8 +9,13 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from tests.helpers import ARCHITECTURES, EXACT, TINY, mixed_tasks, random_network, untrained
 from transprompt import Task
+from transprompt.data.rows import text_table
+from transprompt.hardware import predicts_in_int8
 from transprompt.model.backbone import Backbone
+from transprompt.model.frozen import Int8Linear
+from transprompt.model.inference import Reader
 from transprompt.model.network import PromptModel
+from transprompt.model.prediction import probabilities
 from transprompt.training.setup import add_tasks, prepare
 
 TEXTS = ["great fun", "a dull and lifeless film " * 12, "bad", "it held me from start to end", "so long " * 70]
@@ -67,3 +72,34 @@ def test_a_prompt_is_the_template_plus_the_mean_of_two_corrections():
     tokens = model.backbone.tokenizer.convert_ids_to_tokens(batch.ids)
     corrected = [(token, correction) for token, correction in zip(tokens, seen[0], strict=True) if correction]
     assert corrected == [("it", 2), ("was", 2), (".", 2), ("?", 4), (",", 4)]
+
+
+needs_int8 = pytest.mark.skipif(not predicts_in_int8("auto", torch.device("cpu")), reason="this CPU has no fast int8")
+
+
+@needs_int8
+@torch.no_grad()
+def test_an_int8_layer_withstands_a_channel_that_is_far_larger_than_the_rest():
+    torch.manual_seed(0)
+    layer, states = torch.nn.Linear(256, 64), torch.randn(2, 100, 256)
+    states[..., 0] = 100 + 10 * states[..., 0]
+    layer.weight[:, 0] /= 100
+    in_int8, (sample, later) = Int8Linear([layer]), states.bfloat16()
+    in_int8(sample)
+    expected = layer(later.float())
+    assert (in_int8(later) - expected).std() < 0.02 * expected.std(0).mean()
+
+
+@needs_int8
+@pytest.mark.parametrize("architecture", ["roberta", "mpnet"])
+def test_int8_predictions_are_near_fp32_and_do_not_depend_on_other_rows(architecture):
+    model, _ = ours(random_network(architecture, hidden_size=512, initializer_range=0.04))
+
+    def predicted(texts, precision):
+        reader = Reader(model.place(EXACT.replace(precision=precision)), finished=True)
+        assert isinstance(reader.layers[0].mix, Int8Linear) if precision == "auto" else not reader.layers
+        return probabilities(reader, text_table(texts))
+
+    together = predicted(TEXTS, "auto")
+    np.testing.assert_allclose(together, predicted(TEXTS, "fp32"), atol=0.02)
+    np.testing.assert_allclose(together[[2, 0]], predicted([TEXTS[2], TEXTS[0]], "auto"), atol=2e-3)

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def test_meta_training_moves_every_encoder_and_leaves_the_word_embeddings(meta):
 @pytest.mark.parametrize("name", ["gadgets", "hotels"])
 def test_a_seen_task_starts_from_its_encoder_and_an_unseen_one_from_the_universal(meta, name):
     before = copy.deepcopy(meta)
-    lesson = prepare(meta, example(name), EXACT)
+    lesson = replace(prepare(meta, example(name), EXACT), dev=None)
     source = meta.encoders[1] if name == "gadgets" else meta.universal
     assert largest_difference(task_model(meta.copy(), lesson, EXACT).encoders[0], source) == 0
     trained = stages.specialise(meta.copy(), lesson, EXACT, unwatched)
@@ -52,7 +53,8 @@ def test_a_seen_task_starts_from_its_encoder_and_an_unseen_one_from_the_universa
     assert largest_difference(meta, before) == 0
 
 
-def test_the_development_set_picks_the_epoch(meta, monkeypatch):
+@pytest.mark.parametrize(("name", "epochs"), [("films", 3), ("hotels", 4)])
+def test_the_development_set_picks_the_epoch_or_for_a_seen_task_the_start(meta, monkeypatch, name, epochs):
     snapshots, verdicts = [], iter([(0.5, -1), (0.9, -2), (0.9, -1), (0.7, 0)])
 
     def quality(model, examples):
@@ -60,7 +62,9 @@ def test_the_development_set_picks_the_epoch(meta, monkeypatch):
         return stages.Quality(*next(verdicts))
 
     monkeypatch.setattr(stages, "quality", quality)
-    trained = stages.specialise(meta.copy(), prepare(meta, example("films"), EXACT), EXACT.replace(epochs=4), unwatched)
+    lesson = prepare(meta, example(name), EXACT)
+    trained = stages.specialise(meta.copy(), lesson, EXACT.replace(epochs=epochs), unwatched)
+    assert (largest_difference(snapshots[0].backbone, meta.backbone) == 0) == (name == "films")
     assert [largest_difference(trained, snapshot) == 0 for snapshot in snapshots] == [False, False, True, False]
 
 

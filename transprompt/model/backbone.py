@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transprompt.data.batch import Batch
 from transprompt.data.template import plain_tokens
 from transprompt.errors import InputError
+from transprompt.model.frozen import Freezer
 from transprompt.model.layers import BERT_FAMILY, Layer, run_layers
 from transprompt.model.packing import GROUP_TOKENS_ACCELERATOR, PACKED_ATTENTION, Packing, has_flash
 from transprompt.model.pretrained import Reading, load_pretrained, quiet
@@ -89,11 +90,11 @@ class Backbone(nn.Module):
             if getattr(module, "gradient_checkpointing", False):
                 module.training = True  # without which it is ignored; dropout is in other modules
 
-    def frozen_layers(self, bf16: bool) -> list[Layer] | None:
+    def frozen_layers(self, freeze: Freezer) -> list[Layer] | None:
         """For `forward`, while the weights do not change."""
-        if self.kind not in BERT_FAMILY or not bf16:
+        if self.kind not in BERT_FAMILY:
             return None
-        return [Layer.frozen(layer) for layer in self.network.base_model.encoder.layer]
+        return [Layer.frozen(layer, freeze) for layer in self.network.base_model.encoder.layer]
 
     def is_replayable(self, tokens: int, device: torch.device, bf16: bool) -> bool:
         """Whether a pass over so many tokens runs the same kernels, whatever the lengths of the texts."""

@@ -4,10 +4,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch.nn import functional
 
 from transprompt.data.examples import Examples
+from transprompt.hardware import keeping_memory
+from transprompt.model.frozen import Int8Linear, bf16_linear
 from transprompt.model.network import PromptModel
 from transprompt.progress import Advance, unwatched
 
@@ -16,6 +19,17 @@ _BATCH_TOKENS_ACCELERATOR = 32768
 # A GPU works through these while the host tokenises the next rows.
 _BATCHES_IN_FLIGHT = 8
 _END_OF_CHUNK = np.empty(0, int)
+# Below this, converting the states costs what the faster products save.
+_LEAST_WIDTH_FOR_INT8 = 512
+# Sets the int8 layers' ranges. The user's own first rows would affect those that follow.
+_SAMPLE = [
+    "The parcel came late, and nobody answered when I rang.",
+    "What a lovely surprise! We'll be back in May.",
+    "Who wrote the 2019 report on Europe?",
+    "shares fell by 3% as the bank closed branches",
+    "Two dogs are running on a beach.",
+    "it doesn't work",
+]
 
 
 def length_groups(lengths: np.ndarray, device: torch.device) -> Iterator[np.ndarray]:
@@ -31,10 +45,16 @@ class Reader:
     """A model as its weights are now. Its prompts are computed, and its weights cast, once."""
 
     @torch.no_grad()
-    def __init__(self, model: PromptModel) -> None:
+    def __init__(self, model: PromptModel, *, finished: bool = False) -> None:
+        """Only a `finished` model is worth the conversion to int8."""
         self.model = model.eval()
         self.corrections = model.corrections()
-        self.layers = model.backbone.frozen_layers(model.bf16)
+        in_int8 = finished and model.int8 and model.backbone.width >= _LEAST_WIDTH_FOR_INT8
+        self.layers = model.backbone.frozen_layers(Int8Linear if in_int8 else bf16_linear) if model.bf16 else None
+        if in_int8 and self.layers:
+            texts = pa.table({"text": _SAMPLE, "text_pair": _SAMPLE[::-1]})
+            sample = Examples.encode(texts, model.prompts[0], model.backbone.tokenizer, quietly=True)
+            self._read(sample, np.arange(len(sample)), logits=False)
 
     def embeddings(self, examples: Examples, rows: np.ndarray) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
         """Yields places in `rows` with their embeddings."""
@@ -77,10 +97,10 @@ def _on_host(results: Iterable[tuple[np.ndarray, torch.Tensor]]) -> Iterator[tup
                 copied.synchronize()
             yield places, values
 
-    for places, values in results:
-        copy = values.to("cpu", non_blocking=values.is_cuda)
-        waiting.append(
-            (torch.cuda.current_stream(values.device).record_event() if values.is_cuda else None, places, copy)
-        )
-        yield from arrived(_BATCHES_IN_FLIGHT)
+    with keeping_memory():
+        for places, values in results:
+            copy = values.to("cpu", non_blocking=values.is_cuda)
+            copied = torch.cuda.current_stream(values.device).record_event() if values.is_cuda else None
+            waiting.append((copied, places, copy))
+            yield from arrived(_BATCHES_IN_FLIGHT)
     yield from arrived(0)

@@ -11,11 +11,10 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from transprompt.model.frozen import Freezer, Transform
 from transprompt.model.packing import Packing
 
 BERT_FAMILY = {"bert", "roberta", "xlm-roberta", "camembert", "mpnet"}
-
-Transform = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Layer(NamedTuple):
@@ -41,27 +40,21 @@ class Layer(NamedTuple):
 
     @classmethod
     @torch.no_grad()
-    def frozen(cls, module: Any) -> Layer:
-        """For many passes with the weights as they are now: they are cast to bf16 once."""
+    def frozen(cls, module: Any, freeze: Freezer) -> Layer:
+        """For many passes over bf16 states, with the weights as they are now."""
         projections, mix, mix_norm = _attention_parts(module.attention)
-
-        def linear(*parts: nn.Linear) -> Transform:
-            weight, bias = (
-                torch.cat([getattr(part, name).bfloat16() for part in parts]) for name in ("weight", "bias")
-            )
-            return partial(functional.linear, weight=weight, bias=bias)
 
         def norm(part: nn.LayerNorm) -> Transform:
             weights = {"weight": part.weight.bfloat16(), "bias": part.bias.bfloat16()}
             return partial(functional.layer_norm, normalized_shape=part.normalized_shape, eps=part.eps, **weights)
 
-        joint, wide = linear(*projections), linear(module.intermediate.dense)
+        joint, wide = freeze(projections), freeze([module.intermediate.dense])
         return cls(
             lambda states: joint(states).chunk(3, dim=1),
-            linear(mix),
+            freeze([mix]),
             norm(mix_norm),
             lambda states: module.intermediate.intermediate_act_fn(wide(states)),
-            linear(module.output.dense),
+            freeze([module.output.dense]),
             norm(module.output.LayerNorm),
         )
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from transprompt.config import Hardware
 from transprompt.data.batch import Batch
 from transprompt.data.template import Prompt
-from transprompt.hardware import choose_device, uses_bf16
+from transprompt.hardware import choose_device, predicts_in_int8, uses_bf16
 from transprompt.model.backbone import Backbone, States
 from transprompt.model.heads import FittedHead, WordHead
 from transprompt.model.prompt_encoder import PromptEncoder, run_together
@@ -34,11 +34,12 @@ class PromptModel(nn.Module):
         self.prompts: list[Prompt] = []
         self.encoders = nn.ModuleList()
         self.heads = nn.ModuleList()
-        self.device, self.bf16 = torch.device("cpu"), False
+        self.device, self.bf16, self.int8 = torch.device("cpu"), False, False
 
     def place(self, hardware: Hardware) -> Self:
         self.device = choose_device(hardware.device)
         self.bf16 = uses_bf16(hardware.precision, self.device)
+        self.int8 = predicts_in_int8(hardware.precision, self.device)
         return self.to(self.device)
 
     def new_encoder(self) -> PromptEncoder:

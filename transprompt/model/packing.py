@@ -1,7 +1,8 @@
 """Attention over texts that lie end to end, with no padding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -12,9 +13,7 @@ from transprompt.data.batch import Batch
 
 PACKED_ATTENTION = "transprompt_packed"
 
-# Short texts share one attention call under a block mask. Masked pairs still cost work, so groups
-# are small on a CPU; on an accelerator the number of calls matters more.
-_GROUP_TOKENS_CPU = 96
+# On an accelerator the number of calls matters most, so texts share one under a block mask.
 GROUP_TOKENS_ACCELERATOR = 1024
 
 
@@ -51,13 +50,14 @@ class Packing:
             return torch.ops.aten._flash_attention_forward(
                 query, key, value, *texts, dropout, False, False, scale=scale, **reach
             )[0]
-        parts = (states.transpose(0, 1)[None].split(self._groups, dim=2) for states in (query, key, value))
-        attended = [
-            functional.scaled_dot_product_attention(queries, keys, values, mask, dropout, scale=scale)[0].transpose(
-                0, 1
-            )
-            for queries, keys, values, mask in zip(*parts, self._group_masks(window, query.dtype), strict=True)
-        ]
+        sizes = [count * tokens for count, tokens in self._groups]
+        masks, attended = self._group_masks(window, query.dtype), []
+        for shape, mask, *parts in zip(
+            self._groups, masks, *(x.split(sizes) for x in (query, key, value)), strict=True
+        ):
+            queries, keys, values = (part.unflatten(0, shape).transpose(1, 2) for part in parts)
+            found = functional.scaled_dot_product_attention(queries, keys, values, mask, dropout, scale=scale)
+            attended.append(found.transpose(1, 2).flatten(0, 1))
         return torch.cat(attended)
 
     @cached_property
@@ -65,24 +65,30 @@ class Packing:
         return self.batch.bounds.int()
 
     @cached_property
-    def _groups(self) -> list[int]:
-        limit = _GROUP_TOKENS_CPU if self.batch.ids.device.type == "cpu" else GROUP_TOKENS_ACCELERATOR
-        groups: list[int] = []
+    def _groups(self) -> list[tuple[int, int]]:
+        """For each call, its sequences and their tokens. On a CPU a sequence is one text."""
+        if self.batch.ids.is_cpu:
+            return [(len(list(texts)), length) for length, texts in groupby(self.batch.lengths)]
+        sizes: list[int] = []
         for length in self.batch.lengths:
-            if groups and groups[-1] + length <= limit:
-                groups[-1] += length
+            if sizes and sizes[-1] + length <= GROUP_TOKENS_ACCELERATOR:
+                sizes[-1] += length
             else:
-                groups.append(length)
-        return groups
+                sizes.append(length)
+        return [(1, size) for size in sizes]
 
-    def _group_masks(self, window: int | None, dtype: torch.dtype) -> list[torch.Tensor]:
+    def _group_masks(self, window: int | None, dtype: torch.dtype) -> Sequence[torch.Tensor | None]:
+        if self.batch.ids.is_cpu and not window and not self.bias:
+            return [None] * len(self._groups)
         if window not in self._masks:
-            masks = [texts[:, None] == texts for texts in self.batch.texts.split(self._groups)]
+            groups = self.batch.texts.split([count * tokens for count, tokens in self._groups])
+            firsts = [texts[:tokens] for texts, (_, tokens) in zip(groups, self._groups, strict=True)]
+            masks = [texts[:, None] == texts for texts in firsts]
             if window:
                 masks = [mask.triu(1 - window).tril(window - 1) for mask in masks]
             if self.bias:
                 # The bias depends on distance alone, so one table serves wherever a text starts.
-                bias = self.bias(max(self._groups)).to(dtype)
+                bias = self.bias(max(map(len, masks))).to(dtype)
                 masks = [bias[..., : len(mask), : len(mask)].where(mask, -torch.inf) for mask in masks]
             self._masks[window] = masks
         return self._masks[window]

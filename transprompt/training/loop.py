@@ -7,7 +7,7 @@ import torch
 
 from transprompt.config import Settings
 from transprompt.data.examples import Examples
-from transprompt.hardware import seeded
+from transprompt.hardware import keeping_memory, seeded
 from transprompt.interrupts import uninterrupted
 from transprompt.progress import Advance
 from transprompt.training.checkpoints import Checkpoints, Progress, Shelf, check_finite
@@ -34,6 +34,7 @@ def rate_factor(step: int, steps: int) -> float:
     return min((step + 1) / (warm_up + 1), (steps - step) / (steps - warm_up))
 
 
+@keeping_memory()
 def train(
     engine: Engine,
     examples: Examples,
@@ -85,6 +86,7 @@ def _own_parts(engine: Engine, examples: Examples, rows: np.ndarray, scores: np.
         if not len(own):
             # The other ranks wait for this one in every collective, so it runs a row that counts for nothing.
             own, share = rows[:1], 0.0
+        own = own[examples.lengths[own].argsort(kind="stable")]  # texts of one length share an attention call
         parts.append(Step.of(examples, own, scores, share, engine.fillers(examples.lengths[own])))
     return parts
 

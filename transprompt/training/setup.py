@@ -32,6 +32,7 @@ class Lesson:
     prompt: Prompt
     train: Examples
     dev: Examples | None
+    is_seen: bool
 
     def encode(self, rows: pa.Table, model: PromptModel) -> Examples:
         return Examples.encode(rows, self.prompt, model.backbone.tokenizer)
@@ -58,12 +59,13 @@ def blank_model(name: str, settings: Settings) -> PromptModel:
 def prepare(model: PromptModel, task: Task, settings: Settings) -> Lesson:
     """A task that the model has seen keeps its prompt."""
     prompt = next((known for known in model.prompts if _is_same_task(known, task)), None)
+    is_seen = prompt is not None
     if prompt is None:
         prompt = choose_prompt(task, model, settings)
         _show(prompt, task)
     tokenizer = model.backbone.tokenizer
     dev = Examples.encode(task.dev, prompt, tokenizer) if task.dev else None
-    return Lesson(prompt, Examples.encode(task.train, prompt, tokenizer), dev)
+    return Lesson(prompt, Examples.encode(task.train, prompt, tokenizer), dev, is_seen)
 
 
 def add_tasks(model: PromptModel, lessons: Sequence[Lesson], settings: Settings) -> Examples:

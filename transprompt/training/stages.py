@@ -69,6 +69,8 @@ def adapt(
     measure: Callable[[], Quality] | None,
     advance: Advance,
     shelf: Shelf | None,
+    *,
+    is_seen: bool,
 ) -> Tensors:
     """`measure` tries the current weights on a development set. Returns those of the best epoch, if it is given."""
     notes = {"scores": torch.from_numpy(class_weights(examples.labels))}
@@ -78,6 +80,8 @@ def adapt(
             best = {_BEST + name: weight for name, weight in engine.weights().items()}
             notes.update(best, quality=torch.tensor(reached, dtype=torch.float64))
 
+    if is_seen:
+        keep_if_best(-1)  # the meta-learner has learnt these rows already, and more of them may do harm
     train(engine, examples, settings, notes, keep_if_best, advance, shelf)
     return {name.removeprefix(_BEST): weight for name, weight in notes.items() if name.startswith(_BEST)}
 
@@ -86,7 +90,7 @@ def adapt_in_process(
     model: PromptModel, lesson: Lesson, settings: Settings, advance: Advance, shelf: Shelf | None
 ) -> None:
     measure = partial(quality, model, lesson.dev) if lesson.dev else None
-    best = adapt(local_engine(model, settings), lesson.train, settings, measure, advance, shelf)
+    best = adapt(local_engine(model, settings), lesson.train, settings, measure, advance, shelf, is_seen=lesson.is_seen)
     model.load_state_dict(best, strict=False)
 
 

@@ -1,0 +1,66 @@
+"""Linear layers for inference, with their weights converted once. They take and give bf16."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+Transform = Callable[[torch.Tensor], torch.Tensor]
+Freezer = Callable[[Sequence[nn.Linear]], Transform]
+"""Joins layers that have the same input."""
+
+# Not 127, which bf16's rounding could carry past the range.
+_LEVELS = 126
+_MIDDLE = 128
+
+
+def bf16_linear(parts: Sequence[nn.Linear]) -> Transform:
+    weight, bias = _joined(parts)
+    return partial(functional.linear, weight=weight.bfloat16(), bias=bias.bfloat16())
+
+
+class Int8Linear:
+    """For a CPU. Every token has a scale of its own, so that no text affects another.
+
+    A few of a transformer's channels are far larger than the rest, and would use up that scale. So each channel is
+    first centred and shrunk, as the first input suggests, and the weights make up for it.
+    """
+
+    def __init__(self, parts: Sequence[nn.Linear]) -> None:
+        self.parts = parts
+        self.weights: tuple[torch.Tensor, ...] = ()
+
+    def __call__(self, states: torch.Tensor) -> torch.Tensor:
+        if not self.weights:
+            self._convert(states.float())
+        levels, steps = _quantised(torch.addcmul(self.shift, states, self.shrink))
+        # The packed weights have a fast kernel for unsigned inputs only.
+        unsigned = levels.view(torch.uint8).bitwise_xor_(_MIDDLE)
+        products = torch.ops.onednn.qlinear_pointwise(
+            unsigned, 1.0, _MIDDLE, *self.weights, None, 1.0, 0, torch.bfloat16, "none", [], ""
+        )
+        return torch.addcmul(self.bias, products, steps, out=products)
+
+    def _convert(self, sample: torch.Tensor) -> None:
+        centre = sample.median(0).values
+        reach = (sample - centre).abs().amax(0)
+        self.shrink = (reach / reach.median()).nan_to_num(1, 1).clamp(min=1).rsqrt().bfloat16()
+        self.shift = (-centre * self.shrink).bfloat16()
+        weight, bias = _joined(self.parts)
+        weight /= self.shrink.float()
+        self.bias = (bias - weight @ self.shift.float()).bfloat16()
+        levels, steps = _quantised(weight)
+        zeros = torch.zeros(len(steps), dtype=torch.long)
+        self.weights = (torch.ops.onednn.qlinear_prepack(levels, None), steps.flatten(), zeros)
+
+
+def _joined(parts: Sequence[nn.Linear]) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts])
+
+
+def _quantised(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Uses `rows` up."""
+    steps = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-12) / _LEVELS
+    return rows.div_(steps).round_().to(torch.int8), steps
