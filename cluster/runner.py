@@ -95,7 +95,8 @@ class RayRunner:
             return place(list(live_nodes().values()), settings.device, None, at_most=placement.workers)
 
         work = "Adapting" if lesson else "Meta-training"
-        note(f"{work} on {placement.workers} {placement.device} worker(s), ZeRO stage {zero_stage}.")
+        sharding = f", ZeRO stage {zero_stage}" if placement.workers > 1 else ""
+        note(f"{work} on {placement.workers} {placement.device} worker(s){sharding}.")
         result = f"{shelf.claim.scratch}/{secrets.token_hex(4)}.safetensors"
         shipped = ray.put(model.place(settings.replace(device="cpu"))), ray.put(examples)
         dev, is_seen = (lesson.dev, lesson.is_seen) if lesson else (None, False)

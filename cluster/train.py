@@ -26,6 +26,7 @@ from transprompt.errors import InputError, first_line
 from transprompt.progress import note
 from transprompt.training.checkpoints import Shelf
 from transprompt.training.engine import Tensors
+from transprompt.training.replay import local_engine
 from transprompt.training.stages import adapt, meta_train
 
 # The other ranks wait in a collective while the pool passes over all the data.
@@ -112,7 +113,12 @@ class _Worker:
         if dist.get_rank() == 0 and (scored := stage.examples if stage.is_meta else stage.dev):
             # Only now that the workers hold their GPUs is the free share of each card the actors' only place.
             self.pool = ScoringPool(stage.model, scored, nodes, stage.settings, placement, lambda: relay.advance(0))
-        self.engine = ZeroEngine(ray.get(stage.model).place(stage.settings), stage.settings, stage.zero_stage)
+        model = ray.get(stage.model).place(stage.settings)
+        # One worker has nothing to shard, and would only pay for DeepSpeed's copies of the gradients.
+        alone = len(nodes) == 1
+        self.engine = (
+            local_engine(model, stage.settings) if alone else ZeroEngine(model, stage.settings, stage.zero_stage)
+        )
 
     def run(self) -> Tensors:
         stage, engine = self.stage, self.engine

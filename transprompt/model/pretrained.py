@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import getLogger
 from pathlib import Path
 from typing import Any, Literal
 
@@ -70,8 +71,12 @@ def quiet() -> Iterator[None]:
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **(kwargs | {"disable": True})))
+    # Where accelerate is installed, saving imports DeepSpeed, which greets on standard output.
+    deepspeed = getLogger("DeepSpeed")
+    was_disabled, deepspeed.disabled = deepspeed.disabled, True
     try:
         yield
     finally:
+        deepspeed.disabled = was_disabled
         logging.set_verbosity(verbosity)
         logging.set_tqdm_hook(hook)
