@@ -88,7 +88,7 @@ class Settings(Thrift):
     """AdamW's weight decay."""
     max_grad_norm: float = Field(1.0, ge=0)
     """Gradients are clipped to this norm. 0 turns clipping off."""
-    dropout: bool = False
+    dropout: bool = True
     """Train with the backbone's own dropout."""
     max_length: int = Field(256, ge=16)
     """Tokens in a row, prompt included. A longer text keeps its start and its end."""

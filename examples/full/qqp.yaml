@@ -4,6 +4,5 @@ model: FacebookAI/roberta-base
 epochs: 3
 batch_size: 512
 learning_rate: 5.0e-5
-dropout: true
 max_length: 128
 test_rows: 10000

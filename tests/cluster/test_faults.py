@@ -19,7 +19,7 @@ pytestmark = pytest.mark.faults
 
 TASKS = [EXAMPLES / name for name in ("films", "gadgets", "restaurants")]
 EXACT = ["--model", TINY, "--device", "cpu", "--precision", "fp32", "--batch-size", "2"]
-MMA = ["mma", *TASKS, *EXACT, "--epochs", "20"]
+MMA = ["mma", *TASKS, *EXACT, "--no-dropout", "--epochs", "20"]
 
 
 class Runs:
@@ -136,7 +136,7 @@ def test_a_sweep_survives_a_killed_trial_and_a_killed_driver(runs, unbroken, tmp
 
 
 def test_a_fit_killed_in_a_checkpoint_and_at_twenty_random_moments_ends_the_same(runs, tmp_path):
-    fit, out = ["fit", *TASKS, *EXACT, "--dropout", "--epochs", "30"], tmp_path / "out"
+    fit, out = ["fit", *TASKS, *EXACT, "--epochs", "30"], tmp_path / "out"
     runs.finish(fit, "--out", tmp_path / "unbroken")
     with runs.start(fit, "--out", out) as process:
         # The new files appear beside the old ones, before the manifest names them.
