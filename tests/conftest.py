@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -22,6 +23,9 @@ os.environ.update(
 )
 if (_beside := Path(__file__).parents[2] / "shared/data").is_dir():
     os.environ.setdefault("TRANSPROMPT_DATA", str(_beside))
+
+# A shell starts its background jobs with Ctrl-C ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -85,7 +85,7 @@ class Backbone(nn.Module):
             return
         if not self.network.supports_gradient_checkpointing:
             raise InputError(f"Models of type {self.kind} have no activation checkpointing. Try accumulation.")
-        self.network.gradient_checkpointing_enable({"use_reentrant": True})
+        self.network.activation_checkpointing_enable({"use_reentrant": True})
         for module in self.network.modules():
             if getattr(module, "gradient_checkpointing", False):
                 module.training = True  # without which it is ignored; dropout is in other modules
