@@ -6,7 +6,7 @@ READY := .venv/.ready
 run: $(READY)
 	.venv/bin/transprompt fit examples/films examples/gadgets examples/restaurants --unseen examples/hotels \
 		--config examples/cluster.yaml --out runs/example --overwrite
-	.venv/bin/transprompt predict runs/example/hotels --text "The room was spotless and the staff could not do enough for us."
+	.venv/bin/transprompt predict runs/example/hotels --text "The room was spotless and the staff were kind."
 
 test: $(READY)
 	.venv/bin/pytest
