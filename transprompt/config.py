@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from transprompt.errors import InputError, suggestion
 
 MASKED_MODEL = "FacebookAI/roberta-base"
+LARGE_MODEL = "FacebookAI/roberta-large"
 SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 S3_ENDPOINT_VARIABLE = "AWS_ENDPOINT_URL_S3"

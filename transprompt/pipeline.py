@@ -100,7 +100,7 @@ class Run:
         for task, name, joined in zip(seen, models, together, strict=True):
             if not joined:
                 if group:
-                    note(f"{task.name}: shares no label with the other tasks, so it is trained on its own.")
+                    note(f"{task.name}: is unlike the other tasks, so it is trained on its own.")
                 yield blank_model(name, self.settings), [task]
 
     def _stored_meta(self) -> PromptModel:

@@ -11,13 +11,14 @@ from transformers import AutoModel, AutoTokenizer
 
 from tests.helpers import EXACT, TINY, TOPICS, example, largest_difference, texts_and_labels
 from transprompt import Classifier, Task
-from transprompt.config import MASKED_MODEL, MULTILINGUAL_MODEL, SENTENCE_MODEL, Settings, Wording
+from transprompt.config import LARGE_MODEL, MASKED_MODEL, MULTILINGUAL_MODEL, SENTENCE_MODEL, Settings, Wording
 from transprompt.data.examples import Examples
 from transprompt.data.rows import text_table
 from transprompt.model.stored import load_model
 from transprompt.pipeline import Run
-from transprompt.training import probe
+from transprompt.training import choice, probe
 from transprompt.training.choice import choose_models
+from transprompt.training.setup import blank_model
 from transprompt.training.wording import assign_words, follows_scale
 
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -87,6 +88,23 @@ def test_the_backbone_follows_from_the_rows():
     ]
     expected = [MASKED_MODEL, SENTENCE_MODEL, MULTILINGUAL_MODEL, MULTILINGUAL_MODEL]
     assert choose_models(tasks, Settings()) == expected
+
+
+def inference(repeats=1, words=1, name="inference"):
+    pairs = [("A cat sleeps. " * words, second) for second in ("A cat rests.", "It is old.", "The cat runs.")]
+    return Task.of(pairs * repeats, ["entailment", "neutral", "contradiction"] * repeats, name=name)
+
+
+def test_few_short_pairs_get_the_large_model():
+    tasks = [inference(), inference(repeats=400), inference(words=40)]
+    assert choose_models(tasks, Settings()) == [LARGE_MODEL, MASKED_MODEL, MASKED_MODEL]
+
+
+def test_no_company_moves_a_task_off_the_large_model(monkeypatch):
+    monkeypatch.setattr(choice, "blank_model", lambda name, settings: blank_model(TINY, settings))
+    tasks = [example("films"), example("gadgets"), inference(), inference(name="other")]
+    assert choice.related(tasks, [MASKED_MODEL] * 2 + [LARGE_MODEL] * 2, EXACT) == [True, True, False, False]
+    assert choice.related(tasks[1:], [MASKED_MODEL] + [LARGE_MODEL] * 2, EXACT) == [False, True, True]
 
 
 def test_a_quick_fit_gives_the_encoder_only_the_tasks_where_it_leads(paper_data):

@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
-from transprompt.config import MASKED_MODEL, MULTILINGUAL_MODEL, SENTENCE_MODEL, Settings
+import pyarrow.compute as pc
+
+from transprompt.config import LARGE_MODEL, MASKED_MODEL, MULTILINGUAL_MODEL, SENTENCE_MODEL, Settings
 from transprompt.data.language import is_english
 from transprompt.data.task import Task
 from transprompt.model.network import PromptModel
@@ -18,6 +21,8 @@ from transprompt.training.wording import choose_prompt, fitting_words, named_wor
 _MANY_CLASSES = 12
 # The most that a sentence encoder's untrained loss may be, over the masked model's, which gains far more from tuning.
 _LOSS_RATIO, _LOSS_RATIO_FOR_MATCHING = 0.5, 1.25
+# Past these, the large model asks too much time and memory of a laptop.
+_MOST_ROWS_FOR_LARGE, _MOST_CHARACTERS_FOR_LARGE = 1000, 400
 
 
 class Choice(NamedTuple):
@@ -30,7 +35,7 @@ def choose_models(tasks: Sequence[Task], settings: Settings) -> list[str]:
     if settings.model:
         return [settings.model] * len(tasks)
     load = cache(lambda name: blank_model(name, settings))
-    choices = [_choose(task, load, settings) for task in tasks]
+    choices = [_sized(_choose(task, load, settings), task) for task in tasks]
     for task, choice in zip(tasks, choices, strict=True):
         note(f"{task.name}: suits {choice.model}, as {choice.reason}.")
     return [choice.model for choice in choices]
@@ -47,12 +52,23 @@ def _commonest(models: Sequence[str]) -> str:
 
 def related(tasks: Sequence[Task], models: Sequence[str], settings: Settings) -> list[bool]:
     """Which tasks to meta-train together. The others could only be hurt by it, or hurt the rest."""
-    common = _commonest(models)
-    model = blank_model(common, settings)
+    model = blank_model(_commonest(models), settings)
     meanings = [set(label_meanings(choose_prompt(task, model, settings))) for task in tasks]
     counts = Counter(meaning for own in meanings for meaning in own)
     sharing = [any(counts[meaning] > 1 for meaning in own) for own in meanings]
-    return sharing if any(sharing) else [name == common for name in models]
+    if not any(sharing):
+        return [name == _commonest(models) for name in models]
+    # A task that needs the large model would lose more on a smaller one than company can give.
+    on_large = _commonest(list(compress(models, sharing))) == LARGE_MODEL
+    return [shares and (on_large or name != LARGE_MODEL) for shares, name in zip(sharing, models, strict=True)]
+
+
+def _sized(choice: Choice, task: Task) -> Choice:
+    """From a few rows, the base model learns little of how two texts relate."""
+    if choice.model != MASKED_MODEL or not task.has_pairs or len(task.train) > _MOST_ROWS_FOR_LARGE:
+        return choice
+    characters = sum(pc.mean(pc.utf8_length(task.train[column])).as_py() for column in ("text", "text_pair"))
+    return choice if characters > _MOST_CHARACTERS_FOR_LARGE else Choice(LARGE_MODEL, "it judges pairs from few rows")
 
 
 def _choose(task: Task, load: Callable[[str], PromptModel], settings: Settings) -> Choice:
