@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class SweepFlags(Command):
-    rates: tuple[PositiveFloat, ...] = Field((1e-5, 2e-5, 5e-5), min_length=1)
+    rates: tuple[PositiveFloat, ...] = Field((2e-5, 4e-5, 8e-5), min_length=1)
     """The learning rates that a sweep tries."""
 
 

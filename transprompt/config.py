@@ -81,7 +81,7 @@ class Settings(Thrift):
     """Passes over the training rows, in each stage. The default falls from 10 to 2 as the data grows."""
     batch_size: int = Field(16, ge=1)
     """Rows in a step, over all workers."""
-    learning_rate: float = Field(2e-5, gt=0)
+    learning_rate: float = Field(4e-5, gt=0)
     """The peak rate of the backbone."""
     prompt_learning_rate: float = Field(1e-4, gt=0)
     """The peak rate of the prompt encoders and the label vectors."""
@@ -91,6 +91,8 @@ class Settings(Thrift):
     """Gradients are clipped to this norm. 0 turns clipping off."""
     dropout: bool = True
     """Train with the backbone's own dropout."""
+    frozen_share: float = Field(0.5, ge=0, le=1)
+    """The share of the backbone's layers, from the bottom, whose matrices are not trained."""
     max_length: int = Field(256, ge=16)
     """Tokens in a row, prompt included. A longer text keeps its start and its end."""
     prompt_width: int = Field(128, ge=2, multiple_of=2)

@@ -31,8 +31,8 @@ _PREDICTORS = {
     "stock": systems.predict_stock,
     "pipeline": systems.predict_pipeline,
     "setfit": systems.predict_setfit,
-    "s(x)": systems.score_transprompt,
 }
+_SCORERS = {"s(x)": systems.score_transprompt, "prediction": systems.predict_as_scored}
 _FEW_ROWS, _FEW_STEPS, _MANY_ROWS = 48, 30, 30_000
 
 
@@ -45,9 +45,9 @@ class Benchmark:
     device: str = "auto"
     rounds: int = 3
     steps: int | None = None
-    """Steps timed on 30,000 rows. The default is 300 on a GPU and 9 on a CPU."""
+    """Steps timed on 30,000 rows. The default is 300 on a GPU and 10 on a CPU."""
     rows: int | None = None
-    """Rows in the large prediction. The default is 30,000 on a GPU and 480 on a CPU."""
+    """Rows in the large prediction. The default is 30,000 on a GPU and 256 on a CPU."""
     model: str = MASKED_MODEL
     """A RoBERTa, by name or folder."""
     setfit_model: str = "sentence-transformers/paraphrase-mpnet-base-v2"
@@ -57,7 +57,7 @@ class Benchmark:
     def cases(self) -> Iterator[tuple[str, dict[str, Callable[[], float]]]]:
         """Each case's title, and for each system what measures one round. More is better."""
         on_cpu = choose_device(self.device).type == "cpu"
-        steps, rows = self.steps or (9 if on_cpu else 300), self.rows or (480 if on_cpu else _MANY_ROWS)
+        steps, rows = self.steps or (10 if on_cpu else 300), self.rows or (256 if on_cpu else _MANY_ROWS)
         setup = Setup(self.model, self.setfit_model, self.device, steps)
         brief = Setup(self.model, self.setfit_model, self.device, min(steps, _FEW_STEPS))
         for kind in self.kinds if "training" in self.parts else ():
@@ -67,6 +67,7 @@ class Benchmark:
         for kind in self.kinds if "prediction" in self.parts else ():
             for size in (_FEW_ROWS, rows):
                 yield f"prediction, {kind}, {size} rows: rows/s", self._rates(_PREDICTORS, workload(kind, size), setup)
+            yield f"scoring, {kind}, {rows} rows: rows/s", self._rates(_SCORERS, workload(kind, rows), setup)
         for title, loaders, size in (("training", _TRAINERS, _MANY_ROWS), ("prediction", _PREDICTORS, rows)):
             for kind in self.kinds if "memory" in self.parts else ():
                 peaks = {name: partial(_fits, loaders[name], kind, size, brief) for name in ("transprompt", "stock")}

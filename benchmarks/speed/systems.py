@@ -87,8 +87,8 @@ def train_stock(data: Workload, setup: Setup, *, tuned: bool = True) -> Work:
     model.get_input_embeddings().requires_grad_(not tuned)
     encoded = tokenizer(data.prompted(tokenizer.mask_token))["input_ids"]
     words, labels = _word_ids(tokenizer, data).to(setup.device), torch.tensor(data.labels)
-    # The authors' recipe is slow enough for a third of the steps to tell.
-    steps = setup.steps if tuned else math.ceil(setup.steps / 3)
+    # The authors' recipe is slow enough for a fifth of the steps to tell.
+    steps = setup.steps if tuned else math.ceil(setup.steps / 5)
 
     def work() -> int:
         weights = [weight for weight in model.parameters() if weight.requires_grad]
@@ -115,10 +115,16 @@ def train_authors(data: Workload, setup: Setup) -> Work:
     return train_stock(data, setup, tuned=False)
 
 
-def predict_transprompt(data: Workload, setup: Setup) -> Work:
+def predict_transprompt(data: Workload, setup: Setup, precision: str = "auto") -> Work:
     few = Workload(data.rows[:6], data.labels[:6], data.words)
-    classifier = Classifier(setup.model, device=setup.device_name, epochs=0).fit(few.task())
+    classifier = Classifier(setup.model, device=setup.device_name, precision=precision, epochs=0).fit(few.task())
+    classifier.predict(few.rows[:1])  # converts the weights, as the peers do when they load
     return lambda: len(classifier.predict_proba(data.rows))
+
+
+def predict_as_scored(data: Workload, setup: Setup) -> Work:
+    """In the precision of the s(x) pass, which is never int8."""
+    return predict_transprompt(data, setup, "bf16" if setup.bf16 else "fp32")
 
 
 def score_transprompt(data: Workload, setup: Setup) -> Work:

@@ -1,6 +1,7 @@
 """The unpadded forward pass against stock transformers."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -10,12 +11,15 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 from tests.helpers import ARCHITECTURES, EXACT, TINY, mixed_tasks, random_network, untrained
 from transprompt import Task
 from transprompt.data.rows import text_table
-from transprompt.hardware import predicts_in_int8
+from transprompt.hardware import predicts_in_int8, seeded
 from transprompt.model.backbone import Backbone
+from transprompt.model.dropout import dropout
 from transprompt.model.frozen import Int8Linear
 from transprompt.model.inference import Reader
 from transprompt.model.network import PromptModel
 from transprompt.model.prediction import probabilities
+from transprompt.progress import unwatched
+from transprompt.training.runner import InProcess
 from transprompt.training.setup import add_tasks, prepare
 
 TEXTS = ["great fun", "a dull and lifeless film " * 12, "bad", "it held me from start to end", "so long " * 70]
@@ -72,6 +76,30 @@ def test_a_prompt_is_the_template_plus_the_mean_of_two_corrections():
     tokens = model.backbone.tokenizer.convert_ids_to_tokens(batch.ids)
     corrected = [(token, correction) for token, correction in zip(tokens, seen[0], strict=True) if correction]
     assert corrected == [("it", 2), ("was", 2), (".", 2), ("?", 4), (",", 4)]
+
+
+def test_dropout_keeps_the_mean_and_drops_its_share_of_every_channel():
+    with seeded(0):
+        dropped = dropout(torch.ones(20_001, 7), 0.1)
+    assert dropped.unique().tolist() == pytest.approx([0, 256 / 230])
+    torch.testing.assert_close((dropped == 0).float().mean(0), torch.full([7], 0.1), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "mpnet", "distilbert", "modernbert", "deberta-v2"])
+def test_frozen_matrices_stay_and_thawing_a_copy_leaves_the_original(architecture):
+    model, examples = untrained(mixed_tasks(), network=random_network(architecture))
+
+    def changed_matrices(own, share):
+        before = copy.deepcopy(model)
+        InProcess().meta_train(own, examples, EXACT.replace(frozen_share=share, epochs=1), unwatched)
+        pairs = zip(before.backbone.named_parameters(), model.backbone.parameters(), strict=True)
+        names = [name for (name, old), new in pairs if old.ndim == 2 and not old.equal(new)]
+        return {int(layer) for name in names for layer in re.findall(r"layers?\.(\d)", name)}
+
+    assert changed_matrices(model, 0.5) == set(range(1, model.backbone.network.config.num_hidden_layers))
+    thawed = model.copy()
+    assert changed_matrices(thawed, 0) == set()
+    assert len(thawed.trainable_weights()) > len(model.trainable_weights())
 
 
 needs_int8 = pytest.mark.skipif(not predicts_in_int8("auto", torch.device("cpu")), reason="this CPU has no fast int8")

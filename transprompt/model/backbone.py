@@ -78,6 +78,18 @@ class Backbone(nn.Module):
         weights = vocabulary.weight[ids].mean(0)
         return weights, weights.new_zeros(()) if vocabulary.bias is None else vocabulary.bias[ids].mean()
 
+    def freeze(self, share: float) -> None:
+        """Keeps the matrices of the lowest layers as they are. Their biases and norms still learn."""
+        depth, base = self.network.config.num_hidden_layers, self.network.base_model
+        layers = next((part for part in base.modules() if isinstance(part, nn.ModuleList) and len(part) == depth), [])
+        for at, layer in enumerate(layers):
+            for linear in (part for part in layer.modules() if isinstance(part, nn.Linear)):
+                if at < int(share * depth):
+                    linear.weight.requires_grad_(False)
+                elif not linear.weight.requires_grad:
+                    # Copies of a model share their frozen weights.
+                    linear.weight = nn.Parameter(linear.weight.detach().clone())
+
     def recompute(self, wanted: bool) -> None:
         """Whether training keeps each layer's input alone, and computes the rest again in the backward pass."""
         self.recomputes = wanted

@@ -62,5 +62,7 @@ def _joined(parts: Sequence[nn.Linear]) -> tuple[torch.Tensor, torch.Tensor]:
 
 def _quantised(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Uses `rows` up."""
-    steps = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-12) / _LEVELS
+    # Positive floats sort as their bits do, and integers compare faster.
+    bits = rows.abs().view(torch.int16 if rows.itemsize == 2 else torch.int32)
+    steps = bits.amax(1, keepdim=True).view(rows.dtype).clamp_(min=1e-12) / _LEVELS
     return rows.div_(steps).round_().to(torch.int8), steps

@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from transprompt.model.dropout import dropout
 from transprompt.model.frozen import Freezer, Transform
 from transprompt.model.packing import Packing
 
@@ -69,7 +70,7 @@ def run_layers(
 ) -> torch.Tensor:
     """The last states of the `wanted` tokens, or of all."""
     config = base.config
-    drop = partial(functional.dropout, p=config.hidden_dropout_prob, training=base.training)
+    drop = partial(dropout, rate=config.hidden_dropout_prob * base.training)
 
     def run(layer: Layer, states: torch.Tensor) -> torch.Tensor:
         query, key, value = (part.unflatten(1, (config.num_attention_heads, -1)) for part in layer.project(states))

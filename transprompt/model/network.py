@@ -56,7 +56,7 @@ class PromptModel(nn.Module):
         self.heads.append(head.to(self.device))
 
     def copy(self) -> PromptModel:
-        """The frozen word embeddings and the tokeniser are shared."""
+        """The backbone's frozen weights and the tokeniser are shared."""
         frozen = [weight for weight in self.backbone.parameters() if not weight.requires_grad]
         return copy.deepcopy(self, {id(part): part for part in (*frozen, self.backbone.tokenizer)})
 

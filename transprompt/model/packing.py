@@ -10,6 +10,7 @@ from torch.nn import functional
 from transformers import AttentionInterface
 
 from transprompt.data.batch import Batch
+from transprompt.model.dropout import dropout as dropped
 
 PACKED_ATTENTION = "transprompt_packed"
 
@@ -52,11 +53,13 @@ class Packing:
             )[0]
         sizes = [count * tokens for count, tokens in self._groups]
         masks, attended = self._group_masks(window, query.dtype), []
+        # On a CPU, torch's own is slower at these lengths, and with dropout it leaves bf16.
+        attention: Any = _plain_attention if query.is_cpu else functional.scaled_dot_product_attention
         for shape, mask, *parts in zip(
             self._groups, masks, *(x.split(sizes) for x in (query, key, value)), strict=True
         ):
             queries, keys, values = (part.unflatten(0, shape).transpose(1, 2) for part in parts)
-            found = functional.scaled_dot_product_attention(queries, keys, values, mask, dropout, scale=scale)
+            found = attention(queries, keys, values, mask, dropout, scale=scale or query.shape[2] ** -0.5)
             attended.append(found.transpose(1, 2).flatten(0, 1))
         return torch.cat(attended)
 
@@ -92,6 +95,15 @@ class Packing:
                 masks = [bias[..., : len(mask), : len(mask)].where(mask, -torch.inf) for mask in masks]
             self._masks[window] = masks
         return self._masks[window]
+
+
+def _plain_attention(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None, dropout: float, scale: float
+) -> torch.Tensor:
+    scores = query @ key.mT * scale
+    if mask is not None:
+        scores = scores + mask if mask.is_floating_point() else scores.where(mask, -torch.inf)
+    return dropped(scores.softmax(-1), dropout) @ value
 
 
 def _packed_attention(

@@ -51,6 +51,7 @@ class Engine(ABC):
 
     def __init__(self, model: PromptModel, settings: Settings) -> None:
         self.model, self.settings = model, settings
+        model.backbone.freeze(settings.frozen_share)
         self.trainable = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.weight_bytes = sum(weight.nbytes for weight in self.trainable.values())
         groups = []
