@@ -36,7 +36,8 @@ from transprompt.pipeline import meta_start
 from transprompt.training.checkpoints import Shelf
 address, name, *files = sys.argv[1:]
 settings = Settings(model=name, device="cpu", epochs=1, batch_size=256)
-model, examples = meta_start([Task.read(file) for file in files], settings)
+model, lesson = meta_start([Task.read(file) for file in files], settings)
+examples = lesson.train
 for workers in (1, 2):
     times = []
     with on_ray(ClusterSettings(workers=workers, address=address)) as runner, tempfile.TemporaryDirectory() as out:

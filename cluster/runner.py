@@ -17,7 +17,7 @@ from transprompt.claim import Claim
 from transprompt.config import Settings
 from transprompt.data.examples import Examples
 from transprompt.errors import InputError
-from transprompt.model.network import PromptModel
+from transprompt.model.network import CURVE, PromptModel
 from transprompt.progress import Advance, note
 from transprompt.training.checkpoints import Shelf
 from transprompt.training.engine import Tensors
@@ -29,13 +29,17 @@ if TYPE_CHECKING:
     from cluster.placement import Placement
 
 
-@contextmanager
-def on_ray(cluster: ClusterSettings) -> Iterator[RayRunner]:
+def check_installed() -> None:
     if not (find_spec("ray") and find_spec("deepspeed")):
         raise InputError(
             "Workers, sweeps and clusters need Ray and DeepSpeed. On Python 3.14, run: "
             "pip install 'transprompt[cluster]'"
         )
+
+
+@contextmanager
+def on_ray(cluster: ClusterSettings) -> Iterator[RayRunner]:
+    check_installed()
     with ExitStack() as stack:
         yield RayRunner(cluster, stack)
 
@@ -105,6 +109,7 @@ class RayRunner:
         found = load(storage.read_whole(result))
         storage.remove(result)
         model.load_state_dict(found, strict=False)
+        model.curves = {name: curve for name, curve in found.items() if name.startswith(CURVE)}
         model.place(settings)
         return found
 

@@ -127,13 +127,14 @@ class _Worker:
             best = adapt(
                 engine, self.examples, stage.settings, measure, self._advance, stage.shelf, is_seen=stage.is_seen
             )
-            return engine.weights() | best
+            return engine.weights() | best | engine.model.curves
 
         def score() -> np.ndarray:
             return self._ask_pool(lambda weights: self.pool.scores(weights, engine.model.prompts))
 
         scores = meta_train(engine, self.examples, stage.settings, score, self._advance, stage.shelf)
-        return engine.weights() | {name: torch.from_numpy(array) for name, array in scores._asdict().items()}
+        arrays = {name: torch.from_numpy(array) for name, array in scores._asdict().items()}
+        return engine.weights() | arrays | engine.model.curves
 
     def _advance(self, steps: int) -> None:
         self._on_first_rank(lambda: self.relay.advance(steps))

@@ -43,12 +43,14 @@ class ZeroEngine(Engine):
         self._set_rates(rate_factor)
         losses = []
         for part in parts:
-            loss = part.to(self.model.device).loss(self.engine, self.settings.entropy_weight)
+            loss = part.to(self.model.device).loss(self.engine, self.settings.entropy_reward)
             # DeepSpeed averages over the ranks and the passes, and these losses are parts of a sum.
             self.engine.backward(loss * self.world_size * len(parts))
             self.engine.step()
             losses.append(loss.detach())
-        return torch.stack(losses).sum()
+        total = torch.stack(losses).sum()
+        dist.all_reduce(total)
+        return total
 
     def agree(self, verdict: bool) -> bool:
         shared = torch.tensor(int(verdict), device=self.model.device)

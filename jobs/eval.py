@@ -5,9 +5,6 @@ import tyro
 
 from jobs.applying import ApplyingCommand
 
-_LARGEST_MATRIX = 12
-_COMMONEST_MISTAKES = 15
-
 
 class Eval(ApplyingCommand):
     """Measure a classifier on a labelled file."""
@@ -28,6 +25,8 @@ class Eval(ApplyingCommand):
 
 
 def _described(figures: dict[str, Any]) -> str:
+    from transprompt.metrics import LARGEST_MATRIX, commonest_mistakes
+
     labels = [str(entry["label"]) for entry in figures["classes"]]
     width = max(map(len, [*labels, "class"]))
     lines = ["accuracy {accuracy:.1%}, macro-F1 {macro_f1:.1%}, {rows} rows\n".format(**figures)]
@@ -35,20 +34,14 @@ def _described(figures: dict[str, Any]) -> str:
     for label, entry in zip(labels, figures["classes"], strict=True):
         lines.append(f"{label:{width}}" + "  {precision:9.1%}  {recall:6.1%}  {f1:6.1%}  {rows:6}".format(**entry))
     confusion = dict(zip(labels, figures["confusion"], strict=True))
-    if len(labels) <= _LARGEST_MATRIX:
+    if len(labels) <= LARGEST_MATRIX:
         lines.append("\nconfusion: a row per true class, a column per predicted one")
         for name, cells in [("", labels), *confusion.items()]:
             columns = (f"{cell:>{max(len(label), 6)}}" for cell, label in zip(cells, labels, strict=True))
             lines.append("  ".join([f"{name:{width}}", *columns]))
     else:
         lines.append("\nconfusion: the commonest mistakes")
-        mistakes = [
-            (count, truth, guess)
-            for truth, row in confusion.items()
-            for guess, count in zip(labels, row, strict=True)
-            if count and truth != guess
-        ]
-        for count, truth, guess in sorted(mistakes, reverse=True)[:_COMMONEST_MISTAKES]:
+        for count, truth, guess in commonest_mistakes(labels, figures["confusion"]):
             lines.append(f"{count:6}  {truth} taken for {guess}")
     return "\n".join(lines)
 

@@ -12,6 +12,9 @@ COMMANDS = {
     "sweep": "Adapt under Ray Tune, and keep each task's best model",
     "predict": "Label a file or a text",
     "eval": "Measure a classifier on a labelled file",
+    "scores": "List training rows from least to most typical, to find wrong labels",
+    "report": "Write an HTML page about a run or a reproduction",
+    "reproduce": "Run the paper's experiments",
 }
 
 
@@ -22,7 +25,7 @@ def main(arguments: list[str] | None = None) -> None:
     elif command in ("-h", "--help"):
         print(f"usage: transprompt COMMAND [--help]\n\n{__doc__}\n")
         for name, purpose in COMMANDS.items():
-            print(f"  {name:9}{purpose}")
+            print(f"  {name:11}{purpose}")
     elif command == "--version":
         print(import_module("importlib.metadata").version("transprompt"))
     else:

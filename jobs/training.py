@@ -25,11 +25,7 @@ class SweepFlags(Command):
     """The learning rates that a sweep tries."""
 
 
-class TrainingCommand(ClusterSettings, Selection, ColumnFlags, Settings, Command):
-    out: str | None = None
-    """The folder for the results. The default is runs/<command>."""
-    overwrite: bool = False
-    """Replace models and unfinished work in that folder that come from other data or settings."""
+class ReadingCommand(Selection, ColumnFlags, Settings, Command):
     template: str | None = Field(None, description=Wording.model_fields["template"].description)
     per_task: tyro.conf.Suppress[dict[str, TaskOptions]] = Field(default_factory=dict)
 
@@ -53,6 +49,13 @@ class TrainingCommand(ClusterSettings, Selection, ColumnFlags, Settings, Command
         ]
         return without_overlap(tasks, keep=self.keep_overlap)
 
+
+class TrainingCommand(ClusterSettings, ReadingCommand):
+    out: str | None = None
+    """The folder for the results. The default is runs/<command>."""
+    overwrite: bool = False
+    """Replace models and unfinished work in that folder that come from other data or settings."""
+
     @contextmanager
     def running(self, rates: Sequence[float] = ()) -> Iterator[Run]:
         from cluster.runner import on_ray
@@ -63,7 +66,7 @@ class TrainingCommand(ClusterSettings, Selection, ColumnFlags, Settings, Command
         out = storage.absolute(lasting(self.out or f"runs/{self.name}"))
         needs_ray = self.workers or self.address or rates or in_ray_job()
         with on_ray(self.only(ClusterSettings)) if needs_ray else nullcontext(InProcess()) as runner:
-            yield Run(out, self.only(Settings), runner, sorted(set(rates)), self.overwrite)
+            yield Run(out, self.only(Settings), runner, rates=sorted(set(rates)), overwrite=self.overwrite)
         resolved = self.model_dump(mode="json", exclude={"config", "overwrite"})
         storage.write_whole(f"{out}/{self.name}-config.yaml", yaml.safe_dump(resolved, allow_unicode=True).encode())
 
@@ -87,10 +90,12 @@ def find_meta(location: str) -> str:
 
 
 def print_report(out: str, report: dict[str, Any]) -> None:
+    from transprompt.metrics import held_out_split
+
     print(f"Models: {out}")
     width = max(map(len, report))
     for task, entry in report.items():
-        split = next((split for split in ("test", "cv", "dev") if split in entry), None)
+        split = held_out_split(entry)
         if split is None:
             print(f"{task:{width}}  trained on all {entry['train_rows']} rows; `fit --cv` estimates its accuracy")
             continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
@@ -10,6 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from transprompt.claim import claimed
 from transprompt.config import Columns, Hardware, Settings, Wording
 from transprompt.data.overlap import without_overlap
 from transprompt.data.rows import LabelledRows, text_table
@@ -23,9 +25,12 @@ from transprompt.model.prediction import evaluate, probabilities
 from transprompt.model.stored import Record, find_classifier, load_model, save_model
 from transprompt.progress import track
 from transprompt.storage import Location
+from transprompt.training.checkpoints import Shelf
 from transprompt.training.choice import choose_models
 from transprompt.training.loop import total_steps
-from transprompt.training.setup import blank_model, prepare
+from transprompt.training.runner import InProcess
+from transprompt.training.search import chosen_lesson
+from transprompt.training.setup import Lesson, blank_model, prepare
 from transprompt.training.stages import specialise
 
 
@@ -72,7 +77,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self.classes_[best]
 
     def evaluate(self, X: Iterable[Any], y: Iterable[Any]) -> dict[str, Any]:
-        """Accuracy, macro-F1, figures per class and the confusion matrix."""
+        """Accuracy, macro-F1, figures per class, the confusion matrix and the most confident mistakes."""
         check_is_fitted(self)
         rows = LabelledRows.of(self._rows(X), y, "The evaluation data").without_blank_labels()
         return evaluate(self._reader, rows.table(self.model_.prompts[0].classes))
@@ -110,10 +115,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
         settings = _Parameters.of(**self.get_params()).only(Settings)
         [task] = without_overlap([task], keep=settings.keep_overlap)
         start = start.copy() if start else blank_model(choose_models([task], settings)[0], settings)
-        lesson = prepare(start, task, settings)
+        if start.system_name != settings.system:
+            raise InputError(
+                f"These weights are {start.system_name}'s, so {settings.system} cannot train on from them."
+            )
+        lesson = self._lesson(start, task, settings)
         with track(f"Training {task.name}", total_steps(len(lesson.train), settings)) as advance:
             model = specialise(start, lesson, settings, advance)
         return self._hold(model, Record(kind="classifier", settings=settings, columns=task.columns))
+
+    @staticmethod
+    def _lesson(start: PromptModel, task: Task, settings: Settings) -> Lesson:
+        if start.system.prompts != "searched":
+            return prepare(start, task, settings)
+        with tempfile.TemporaryDirectory() as folder, claimed(folder) as claim:
+            return chosen_lesson(InProcess(), start, task, settings, Shelf(claim, claim.work, {}))
 
     def _hold(self, model: PromptModel, record: Record) -> Self:
         self.model_: PromptModel = model

@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from transprompt.errors import InputError, suggestion
+from transprompt.systems import SystemName
 
 MASKED_MODEL = "FacebookAI/roberta-base"
 LARGE_MODEL = "FacebookAI/roberta-large"
 SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
+MULTILINGUAL_MASKED_MODEL = "FacebookAI/xlm-roberta-base"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 S3_ENDPOINT_VARIABLE = "AWS_ENDPOINT_URL_S3"
 
@@ -60,7 +62,7 @@ class Hardware(Options):
     device: str = "auto"
     """cpu, cuda, cuda:N or mps. auto takes the fastest that is present."""
     precision: Precision = "auto"
-    """auto is bf16 where the hardware has it natively, and else fp32. Such a CPU predicts in int8."""
+    """auto is bf16 where the hardware has it natively, and else fp32. An x86 CPU predicts in int8."""
 
 
 class Thrift(Hardware):
@@ -75,6 +77,8 @@ class Thrift(Hardware):
 class Settings(Thrift):
     model: str | None = None
     """A Hugging Face masked language model or sentence encoder, by name or folder. By default the data decides."""
+    system: SystemName = "transprompt"
+    """The method: TransPrompt, or one of the paper's baselines."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Decides every random choice."""
     epochs: int | None = Field(None, ge=0)
@@ -97,6 +101,8 @@ class Settings(Thrift):
     """Tokens in a row, prompt included. A longer text keeps its start and its end."""
     prompt_width: int = Field(128, ge=2, multiple_of=2)
     """The width of each prompt encoder. A meta-learner keeps its own."""
+    prototype_scores: bool = True
+    """In meta-training, weigh each row by its prototype score."""
     own_task_weight: float = Field(0.5, ge=0, le=1)
     """The share of a row's own task in its prototype score (the paper's zeta)."""
     temperature: float = Field(0.2, gt=0)
@@ -107,6 +113,14 @@ class Settings(Thrift):
     """Evens out the sampler's choice between tasks (the paper's gamma)."""
     keep_overlap: bool = False
     """Keep training rows whose text is also in a dev or test set of the run."""
+    candidates: int = Field(4, ge=1, le=1000)
+    """The prompts that lm-bff-auto trains with and compares."""
+    template_model: str = "google-t5/t5-small"
+    """The T5 model that writes templates for lm-bff-auto."""
+
+    @property
+    def entropy_reward(self) -> float:
+        return self.entropy_weight if self.system == "transprompt" else 0.0
 
 
 class Columns(Options):

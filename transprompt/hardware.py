@@ -40,8 +40,8 @@ def uses_bf16(precision: Precision, device: torch.device) -> bool:
 
 
 def predicts_in_int8(precision: Precision, device: torch.device) -> bool:
-    # Every CPU with native bf16 also has the int8 instructions, which are twice as fast.
-    return precision == "auto" and device.type == "cpu" and uses_bf16(precision, device)
+    # From AVX2 on, int8 is twice as fast as the CPU's best floats.
+    return precision == "auto" and device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx2"))
 
 
 @contextmanager

@@ -35,7 +35,8 @@ class MetaLearner:
         if not tasks or not all(isinstance(task, Task) for task in tasks):
             raise InputError("Give a list of tasks, such as [Task.read('films.csv'), Task.read('gadgets.csv')].")
         tasks = without_overlap(tasks, keep=self.settings.keep_overlap)
-        model, examples = meta_start(tasks, self.settings)
+        model, lesson = meta_start(tasks, self.settings)
+        examples = lesson.train
         with track("Meta-training", total_steps(len(examples), self.settings)) as advance:
             scores = InProcess().meta_train(model, examples, self.settings, advance)
         self._model = model.eval()
@@ -46,7 +47,7 @@ class MetaLearner:
     def adapt(self, task: Task, **settings: Any) -> Classifier:
         """A classifier for a seen or an unseen task (TMS). The meta-learner stays as it is."""
         chosen = self.settings.replace(**settings)
-        check_same_model(self._trained.model_name, chosen)
+        check_same_model(self._trained.model_name, self._trained.system_name, chosen)
         if not isinstance(task, Task):
             raise InputError("Give a task, such as Task.read('hotels.csv').")
         return Classifier(**dict(chosen))._adapt(self._trained, task)

@@ -1,4 +1,4 @@
-"""The order of the stages, and what a run keeps in its folder."""
+"""The order of the stages."""
 
 import hashlib
 import json
@@ -11,54 +11,61 @@ from typing import Any
 import numpy as np
 
 from transprompt import storage
-from transprompt.claim import Claim, claimed
-from transprompt.config import Settings, Thrift
-from transprompt.data.examples import Examples
+from transprompt.claim import claimed
+from transprompt.config import Settings
 from transprompt.data.task import Task
 from transprompt.errors import InputError
+from transprompt.metrics import METRICS
 from transprompt.model.inference import Reader
 from transprompt.model.network import PromptModel
 from transprompt.model.prediction import evaluate
 from transprompt.model.stored import Record, load_model, open_manifest, record_of, save_model
 from transprompt.progress import note, track
+from transprompt.run_folder import RunFolder
+from transprompt.systems import SYSTEMS
 from transprompt.training.checkpoints import Shelf
 from transprompt.training.choice import choose_models, related, shared_model
 from transprompt.training.folds import held_out_masks
 from transprompt.training.loop import total_steps
 from transprompt.training.runner import InProcess, Runner, Trial
-from transprompt.training.setup import add_tasks, blank_model, check_names, check_same_model, prepare
-from transprompt.training.stages import Quality, Scores
+from transprompt.training.search import chosen_lesson
+from transprompt.training.setup import (
+    Lesson,
+    add_tasks,
+    blank_model,
+    check_names,
+    check_same_model,
+    prepare,
+    task_model,
+)
+from transprompt.training.stages import Quality
 from transprompt.training.sweep import Order, adapt_all, run_trials
 
 META = "meta"
-METRICS = "metrics.json"
 
 _FOLDS = ".cross-validation"
-_FREE_SETTINGS = set(Thrift.model_fields) - {"precision"}
 
 
-def meta_start(tasks: Sequence[Task], settings: Settings, backbone: str | None = None) -> tuple[PromptModel, Examples]:
-    """An untrained meta-learner, and its training rows."""
+def meta_start(tasks: Sequence[Task], settings: Settings, backbone: str | None = None) -> tuple[PromptModel, Lesson]:
+    """An untrained meta-learner, and the rows of all its tasks."""
     check_names(tasks)
+    if SYSTEMS[settings.system].stages == "alone":
+        raise InputError(f"{settings.system} trains each task on its own, so it has no meta-learner. Use fit.")
     model = blank_model(backbone or shared_model(choose_models(tasks, settings)), settings)
-    return model, add_tasks(model, [prepare(model, task, settings) for task in tasks], settings)
+    lessons = [prepare(model, task, settings) for task in tasks]
+    add_tasks(model, lessons, settings)
+    return model, Lesson.joint(lessons)
 
 
 @dataclass
-class Run:
+class Run(RunFolder):
     """A stage that `out` holds from the same data and settings is skipped if finished, and else resumed."""
 
-    out: str
-    settings: Settings
     runner: Runner = field(default_factory=InProcess)
-    rates: Sequence[float] = ()
-    """The learning rates to sweep."""
-    overwrite: bool = False
-    claim: Claim = field(init=False)
 
     def fit(self, seen: Sequence[Task], unseen: Sequence[Task] = (), folds: int = 0) -> dict[str, Any]:
         tasks, recipe = [*seen, *unseen], self._meta_recipe(seen)
-        origin = _digest(recipe) if len(tasks) > 1 else None
+        origin = _digest(recipe) if len(tasks) > 1 and self._stages != "alone" else None
         with claimed(self.out) as self.claim:
             pending = {task.name for task in self._pending(tasks, origin)}
             meta_is_done = origin is None or self._is_done(META, recipe)
@@ -70,7 +77,7 @@ class Run:
 
             if pending or not meta_is_done:
                 for start, group in self._starts(seen, unseen, meta):
-                    self._adapt(start, [task for task in group if task.name in pending], origin)
+                    self._adapt(start, [task for task in group if task.name in pending], origin, f"{self.out}/{META}")
             estimates = self._cross_validate(tasks, len(seen), folds, folds_shelf) if folds_shelf else {}
             return self._report(tasks, estimates)
 
@@ -82,19 +89,26 @@ class Run:
 
     def adapt(self, meta_folder: str, tasks: Sequence[Task]) -> dict[str, Any]:
         manifest = open_manifest(meta_folder, "meta-learner")
-        check_same_model(manifest["model_name"], self.settings)
+        check_same_model(manifest["model_name"], record_of(manifest).settings.system, self.settings)
         origin = _digest(record_of(manifest).recipe or manifest["files"])
         with claimed(self.out) as self.claim:
             if pending := self._pending(tasks, origin):
-                self._adapt(load_model(meta_folder, "meta-learner")[0].place(self.settings), pending, origin)
+                self._adapt(
+                    load_model(meta_folder, "meta-learner")[0].place(self.settings), pending, origin, meta_folder
+                )
             return self._report(tasks, {})
 
     def _starts(
         self, seen: Sequence[Task], unseen: Sequence[Task], meta: Callable[[Sequence[Task], str], PromptModel]
     ) -> Iterator[tuple[PromptModel, Sequence[Task]]]:
         """Each model that tasks are adapted from, with those tasks."""
+        if self._stages == "alone":
+            seen, unseen = [*seen, *unseen], []
         models = choose_models(seen, self.settings)
-        together = related(seen, models, self.settings) if len(seen) > 1 else [bool(unseen)]
+        if self.settings.system == "transprompt" and len(seen) > 1:
+            together = related(seen, models, self.settings)
+        else:
+            together = [self._stages != "alone" and len(seen) + len(unseen) > 1] * len(seen)
         if group := list(compress(seen, together)):
             yield meta(group, shared_model(list(compress(models, together)))), [*group, *unseen]
         for task, name, joined in zip(seen, models, together, strict=True):
@@ -108,20 +122,27 @@ class Run:
 
     def _new_meta(self, tasks: Sequence[Task], backbone: str | None, recipe: dict[str, Any]) -> PromptModel:
         shelf = self._shelf(META, recipe)
-        model, scores = self._train_meta(tasks, backbone, shelf)
-        spreads = [dict(zip(("min", "median", "max"), row, strict=True)) for row in scores.spreads.tolist()]
-        for epoch in sorted({1, len(spreads)}) if spreads else ():
-            note("s(x) after epoch {}: {min:.3f} to {max:.3f}, median {median:.3f}".format(epoch, **spreads[epoch - 1]))
-        record = Record(kind="meta-learner", settings=self.settings, recipe=recipe, results={"scores": spreads})
-        save_model(model, record, f"{self.out}/{META}", self.claim.check)
+        model, record = self._train_meta(tasks, backbone, shelf)
+        save_model(model, record.replace(recipe=recipe), f"{self.out}/{META}", self.claim.check)
         shelf.clear()
         return model
 
-    def _train_meta(self, tasks: Sequence[Task], backbone: str | None, shelf: Shelf) -> tuple[PromptModel, Scores]:
-        model, examples = meta_start(tasks, self.settings, backbone)
-        with track("Meta-training", total_steps(len(examples), self.settings)) as advance:
-            scores = self.runner.meta_train(model, examples, self.settings, advance, shelf)
-        return model.eval(), scores
+    def _train_meta(self, tasks: Sequence[Task], backbone: str | None, shelf: Shelf) -> tuple[PromptModel, Record]:
+        model, lesson = meta_start(tasks, self.settings, backbone)
+        record = Record(kind="meta-learner", settings=self.settings, recipe=shelf.recipe)
+        if self._stages == "joint" and lesson.is_joint:
+            # No stage follows, so this one gets the dev sets and the sweep.
+            folder = f"{shelf.folder}/model"
+            if not storage.read_manifest(folder):
+                adapt_all(self.runner, model, [Order(lesson, record, folder, shelf.inside("joint"))], self.rates)
+            model, record = load_model(folder, "meta-learner")
+            return model.place(self.settings), record
+        with track("Meta-training", total_steps(len(lesson.train), self.settings)) as advance:
+            scores = self.runner.meta_train(model, lesson.train, self.settings, advance, shelf)
+        spreads = [dict(zip(("min", "median", "max"), row, strict=True)) for row in scores.spreads.tolist()]
+        for epoch in sorted({1, len(spreads)}) if spreads else ():
+            note("s(x) after epoch {}: {min:.3f} to {max:.3f}, median {median:.3f}".format(epoch, **spreads[epoch - 1]))
+        return model.eval(), record.replace(results={"scores": spreads})
 
     def _pending(self, tasks: Sequence[Task], origin: str | None) -> list[Task]:
         check_names(tasks)
@@ -132,13 +153,19 @@ class Run:
             raise InputError(f"{self.out}/{METRICS} is another program's. Choose another --out.")
         return [task for task in tasks if not self._is_done(task.name, self._recipe(task, origin))]
 
-    def _adapt(self, meta: PromptModel, tasks: Sequence[Task], origin: str | None) -> None:
-        orders = []
+    def _adapt(self, meta: PromptModel, tasks: Sequence[Task], origin: str | None, meta_folder: str) -> None:
+        has_one_model = self._stages == "joint" and meta.prompts
+        orders, joint = [], record_of(open_manifest(meta_folder, "meta-learner")) if has_one_model else None
         for task in tasks:
             recipe = self._recipe(task, origin)
             record = Record(kind="classifier", settings=self.settings, columns=task.columns, recipe=recipe)
-            lesson = prepare(meta, task, self.settings)
-            orders.append(Order(lesson, record, f"{self.out}/{task.name}", self._shelf(task.name, recipe)))
+            folder, shelf = f"{self.out}/{task.name}", self._shelf(task.name, recipe)
+            lesson = chosen_lesson(self.runner, meta, task, self.settings, shelf)
+            if lesson.is_seen and joint:
+                record = record.replace(settings=joint.settings, results=joint.results)
+                save_model(task_model(meta.copy(), lesson, self.settings), record, folder, self.claim.check)
+            else:
+                orders.append(Order(lesson, record, folder, shelf))
         adapt_all(self.runner, meta, orders, self.rates)
 
     def _cross_validate(self, tasks: Sequence[Task], seen: int, folds: int, shelf: Shelf) -> dict[str, dict[str, Any]]:
@@ -167,12 +194,16 @@ class Run:
 
         right = {}
         for start, group in self._starts(parts[:seen], parts[seen:], meta):
-            lessons = {task.name: prepare(start, task, self.settings) for task in group if held[task.name]}
-            trials = [
-                Trial(own, self.settings, shelf.inside(name), own.encode(held[name], start))
-                for name, own in lessons.items()
-            ]
-            for name, result in zip(lessons, run_trials(self.runner, start, trials, "Adapting"), strict=True):
+            trials = {}
+            for task in (task for task in group if held[task.name]):
+                own = shelf.inside(task.name)
+                lesson = chosen_lesson(self.runner, start, task, self.settings, own)
+                settings = (
+                    self.settings.replace(epochs=0) if lesson.is_seen and self._stages == "joint" else self.settings
+                )
+                trials[task.name] = Trial(lesson, settings, own.inside("final"), lesson.encode(held[task.name], start))
+            results = run_trials(self.runner, start, list(trials.values()), "Adapting")
+            for name, result in zip(trials, results, strict=True):
                 right[name] = round(Quality(*result).accuracy * len(held[name]))
         return right
 
@@ -198,41 +229,6 @@ class Run:
         self.claim.check()
         storage.write_json(f"{self.out}/{METRICS}", earlier | report)
         return report
-
-    def _meta_recipe(self, tasks: Sequence[Task]) -> dict[str, Any]:
-        data = {f"the data of {task.name}": task.fingerprint for task in tasks}
-        return {"tasks": [task.name for task in tasks]} | self.settings.model_dump(exclude=_FREE_SETTINGS) | data
-
-    def _recipe(self, task: Task, origin: str | None) -> dict[str, Any]:
-        return self._meta_recipe([task]) | {"rates": list(self.rates), "the meta-learner": origin}
-
-    def _is_done(self, name: str, recipe: dict[str, Any]) -> bool:
-        folder = f"{self.out}/{name}"
-        manifest = storage.check_destination(folder)
-        if manifest and self._is_same(manifest, recipe, f"{folder} holds a model"):
-            note(f"{folder} is already trained.")
-            shelf = Shelf(self.claim, f"{self.claim.work}/{name}", recipe)
-            if all(kept.get("recipe") == recipe for kept in storage.manifests_under(shelf.folder)):
-                shelf.clear()
-            return True
-        if not self.overwrite:
-            self._shelf(name, recipe)  # to refuse before any training
-        return False
-
-    def _shelf(self, name: str, recipe: dict[str, Any]) -> Shelf:
-        shelf = Shelf(self.claim, f"{self.claim.work}/{name}", recipe)
-        holder = f"{self.out} holds unfinished work on {name.lstrip('.')}"
-        if not all(self._is_same(kept, recipe, holder) for kept in storage.manifests_under(shelf.folder)):
-            shelf.clear()
-        return shelf
-
-    def _is_same(self, manifest: dict[str, Any], recipe: dict[str, Any], holder: str) -> bool:
-        stored = manifest.get("recipe", {})
-        key = next((key for key, value in recipe.items() if stored.get(key) != value), None)
-        if key and not self.overwrite:
-            detail = "" if key.startswith("the ") else f" ({stored.get(key)!r}, now {recipe[key]!r})"
-            raise InputError(f"{holder} that differs in {key}{detail}. Choose another --out, or pass --overwrite.")
-        return key is None
 
 
 def _digest(value: Any) -> str:

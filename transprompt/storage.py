@@ -201,7 +201,7 @@ def reading(folder: Location, manifest: dict[str, Any]) -> Iterator[Path]:
         yield Path(local)
 
 
-def move(source: str, folder: str, guard: Guard = None) -> None:
+def move(source: str, folder: str, guard: Guard = None, **entries: Any) -> None:
     """Puts the model of `source` in place of any in `folder`, in the same store. If killed, it can be run again."""
     manifest = read_manifest(source)
     assert manifest
@@ -215,7 +215,7 @@ def move(source: str, folder: str, guard: Guard = None) -> None:
         Path(origin).rename(target)
     if guard:
         guard()
-    _publish(folder, manifest)
+    _publish(folder, manifest | entries)
 
 
 def _digest(file: Path) -> str:

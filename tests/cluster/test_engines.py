@@ -84,7 +84,7 @@ def test_tune_keeps_the_models_that_a_plain_loop_keeps_in_any_order(tmp_path):
     Run(str(tmp_path), settings).meta_train(tasks[:2])
     plain = Run(str(tmp_path / "plain"), settings, rates=rates).adapt(str(tmp_path / "meta"), tasks)
     with on_ray(ClusterSettings(workers=2)) as runner:
-        tuned = Run(str(tmp_path / "tune"), settings, runner, rates).adapt(str(tmp_path / "meta"), tasks[::-1])
+        tuned = Run(str(tmp_path / "tune"), settings, runner, rates=rates).adapt(str(tmp_path / "meta"), tasks[::-1])
     assert tuned == plain
     for task in tasks:
         models = [load_model(tmp_path / way / task.name, "classifier")[0] for way in ("plain", "tune")]

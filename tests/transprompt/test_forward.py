@@ -107,15 +107,29 @@ needs_int8 = pytest.mark.skipif(not predicts_in_int8("auto", torch.device("cpu")
 
 @needs_int8
 @torch.no_grad()
-def test_an_int8_layer_withstands_a_channel_that_is_far_larger_than_the_rest():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_int8_layer_withstands_a_channel_that_is_far_larger_than_the_rest(dtype):
     torch.manual_seed(0)
     layer, states = torch.nn.Linear(256, 64), torch.randn(2, 100, 256)
     states[..., 0] = 100 + 10 * states[..., 0]
     layer.weight[:, 0] /= 100
-    in_int8, (sample, later) = Int8Linear([layer]), states.bfloat16()
+    in_int8, (sample, later) = Int8Linear([layer]), states.to(dtype)
     in_int8(sample)
     expected = layer(later.float())
     assert (in_int8(later) - expected).std() < 0.02 * expected.std(0).mean()
+
+
+@needs_int8
+@torch.no_grad()
+@pytest.mark.parametrize("rows", [1, 3, 200])
+def test_the_largest_int8_products_do_not_overflow(rows):
+    torch.manual_seed(0)
+    layer, states = torch.nn.Linear(512, 64), torch.ones(rows, 512)
+    # Equal in size, and in turn like and unlike their neighbours in sign.
+    layer.weight.copy_(torch.tensor([[1.0, 1, 1, 1], [1, -1, 1, -1]]).repeat(32, 128))
+    in_int8 = Int8Linear([layer])
+    in_int8(torch.zeros(2, 512))
+    torch.testing.assert_close(in_int8(states), layer(states), atol=0.01, rtol=0)
 
 
 @needs_int8

@@ -88,7 +88,7 @@ def test_the_seed_decides_the_dropout_of_recorded_steps():
 
 def test_a_model_trained_on_a_gpu_learns_and_predicts_the_same_on_a_cpu(tmp_path):
     state = torch.cuda.get_rng_state()
-    meta = MetaLearner(TINY, learning_rate=3e-4, epochs=15).fit([example("films"), example("gadgets")])
+    meta = MetaLearner(TINY, learning_rate=6e-4, epochs=15).fit([example("films"), example("gadgets")])
     classifier = meta.adapt(Task.of(*texts_and_labels("hotels")))
     assert classifier.model_.device.type == "cuda" and torch.equal(state, torch.cuda.get_rng_state())
     assert classifier.score(*texts_and_labels("hotels")) == 1

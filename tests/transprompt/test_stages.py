@@ -91,7 +91,7 @@ def test_a_meta_learner_survives_saving(tmp_path):
 def test_training_fits_the_rows():
     texts, labels = texts_and_labels("films")
     assert Classifier(TINY, epochs=0).fit(texts, labels).score(texts, labels) < 1
-    assert Classifier(TINY, epochs=30, learning_rate=3e-4).fit(texts, labels).score(texts, labels) == 1
+    assert Classifier(TINY, epochs=30, learning_rate=6e-4).fit(texts, labels).score(texts, labels) == 1
 
 
 def test_a_loss_that_is_not_finite_stops_training():
@@ -107,7 +107,7 @@ def test_cross_validation_never_meets_the_held_out_rows(tmp_path):
         Task.of(map(" ".join, half), [0, 1] * 10, name=name)
         for name, half in zip("ab", np.split(words, 2), strict=True)
     ]
-    report = Run(str(tmp_path), EXACT.replace(epochs=25, learning_rate=5e-4)).fit(noise, folds=2)
+    report = Run(str(tmp_path), EXACT.replace(epochs=25, learning_rate=5e-4, frozen_share=0)).fit(noise, folds=2)
     stored = Classifier.load(tmp_path / "a")
     assert stored.score(noise[0].train["text"], [0, 1] * 10) == 1
     assert report["a"]["cv"]["rows"] == 20

@@ -54,6 +54,11 @@ class Batch(NamedTuple):
         numbers = torch.from_numpy(np.concatenate(fields, dtype=np.int64))
         return cls._make([*numbers.split([len(field) for field in fields]), numbers, lengths.tolist()])
 
+    @property
+    def membership(self) -> torch.Tensor:
+        """By text and token: 1 if the token is the text's."""
+        return (torch.arange(len(self.lengths), device=self.ids.device)[:, None] == self.texts).float()
+
     def to(self, device: torch.device) -> Batch:
         numbers = send(self.numbers, device)
         return Batch._make([*numbers.split([len(field) for field in self[:-2]]), numbers, self.lengths])

@@ -80,6 +80,13 @@ class Task:
             dev = self.train.filter((rank >= shots) & (rank < 2 * shots))
         return replace(self, train=self.train.filter(rank < shots), dev=dev)
 
+    def with_test_rows(self, most: int | None) -> Task:
+        if not (self.test and most):
+            return self
+        # Not the split's seed: every split is measured on the same rows.
+        drawn = np.random.default_rng(0).permutation(len(self.test))[:most]
+        return replace(self, test=self.test.take(np.sort(drawn)))
+
     @cached_property
     def fingerprint(self) -> str:
         """Changes with anything in the task that can change a trained model."""
@@ -93,11 +100,7 @@ class Task:
 
     def _select(self, selection: Selection) -> Task:
         task = self.k_shot(selection.shots, selection.split) if selection.shots else self
-        if task.test and selection.test_rows:
-            # Not the split's seed: every split is measured on the same rows.
-            drawn = np.random.default_rng(0).permutation(len(task.test))[: selection.test_rows]
-            task = replace(task, test=task.test.take(np.sort(drawn)))
-        return task
+        return task.with_test_rows(selection.test_rows)
 
 
 def rank_in_class(labels: np.ndarray, seed: int) -> np.ndarray:

@@ -30,6 +30,8 @@ class Prompt(Options):
     template: str
     label_words: tuple[str, ...] | None
     max_length: int
+    joined: bool = False
+    """With no mask, whether the halves of a pair are still read together."""
 
     @property
     def has_pairs(self) -> bool:
@@ -81,8 +83,9 @@ class Template:
         ]
         if prompt.has_pairs and not self.has_mask:
             # A sentence encoder reads each half as a whole text.
-            words, joint = self.pieces[1], closing + opening
-            self.pieces[1] = _Piece(joint + words.ids, [PLAIN] * len(joint) + words.slots, len(closing))
+            joint, split = (self._separator(), None) if prompt.joined else (closing + opening, len(closing))
+            words = self.pieces[1]
+            self.pieces[1] = _Piece(joint + words.ids, [PLAIN] * len(joint) + words.slots, split)
         self.room = prompt.max_length - sum(len(piece.ids) for piece in self.pieces)
         if self.room < len(self.fields):
             raise InputError(f"The template of {prompt.task!r} leaves no room for text in {prompt.max_length} tokens.")
@@ -139,6 +142,11 @@ class Template:
         ids, special = sample["input_ids"], sample["special_tokens_mask"]
         opening, closing = (len(list(takewhile(bool, flags))) for flags in (special, special[::-1]))
         return ids[:opening], ids[len(ids) - closing :]
+
+    def _separator(self) -> list[int]:
+        opening, closing = self._special_tokens()
+        [letter] = self._tokenise(["a"])
+        return self.tokenizer("a", "a")["input_ids"][len(opening + letter) : -len(letter + closing)]
 
     def _tokenise(self, texts: list[str]) -> list[list[int]]:
         return plain_tokens(self.tokenizer, texts)

@@ -81,8 +81,8 @@ class Backbone(nn.Module):
     def freeze(self, share: float) -> None:
         """Keeps the matrices of the lowest layers as they are. Their biases and norms still learn."""
         depth, base = self.network.config.num_hidden_layers, self.network.base_model
-        layers = next((part for part in base.modules() if isinstance(part, nn.ModuleList) and len(part) == depth), [])
-        for at, layer in enumerate(layers):
+        stacks = (part for part in base.modules() if isinstance(part, nn.ModuleList) and len(part) == depth)
+        for at, layer in enumerate(next(stacks, nn.ModuleList())):
             for linear in (part for part in layer.modules() if isinstance(part, nn.Linear)):
                 if at < int(share * depth):
                     linear.weight.requires_grad_(False)
@@ -102,11 +102,12 @@ class Backbone(nn.Module):
             if getattr(module, "gradient_checkpointing", False):
                 module.training = True  # without which it is ignored; dropout is in other modules
 
-    def frozen_layers(self, freeze: Freezer) -> list[Layer] | None:
+    def frozen_layers(self, freeze: Freezer, bf16: bool) -> list[Layer] | None:
         """For `forward`, while the weights do not change."""
         if self.kind not in BERT_FAMILY:
             return None
-        return [Layer.frozen(layer, freeze) for layer in self.network.base_model.encoder.layer]
+        dtype = torch.bfloat16 if bf16 else torch.float32
+        return [Layer.frozen(layer, freeze, dtype) for layer in self.network.base_model.encoder.layer]
 
     def is_replayable(self, tokens: int, device: torch.device, bf16: bool) -> bool:
         """Whether a pass over so many tokens runs the same kernels, whatever the lengths of the texts."""
@@ -117,40 +118,56 @@ class Backbone(nn.Module):
     def _head_width(self) -> int:
         return self.width // self.network.config.num_attention_heads
 
-    def forward(self, batch: Batch, corrections: torch.Tensor, bf16: bool, frozen: list[Layer] | None = None) -> States:
+    def forward(
+        self,
+        batch: Batch,
+        corrections: torch.Tensor,
+        bf16: bool,
+        frozen: list[Layer] | None = None,
+        outputs: list[torch.Tensor] | None = None,
+    ) -> States:
+        """A model of the BERT family adds every layer's states to `outputs`."""
         inputs = self.network.get_input_embeddings()(batch.ids) + corrections
-        tokens = batch.masks if self.has_mask else batch.bounds[:-1] if self.reading == "first" else None
+        tokens = batch.masks if self.has_mask else None if self.reading == "mean" else batch.bounds[:-1]
         # Autocast starts here, since DeepSpeed turns off any that surrounds its engine.
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=bf16, cache_enabled=False):
             if self.kind in BERT_FAMILY:
-                found = self._run_layers(inputs, batch, tokens, frozen)
+                found = self._run_layers(inputs, batch, tokens, frozen, outputs)
             else:
                 found = self._run_network(inputs, batch, tokens)
         states, word_features = (part.float() for part in found)
-        if self.has_mask:
+        if self.has_mask or self.reading == "plain":
             return States(states, word_features)
 
         if self.reading == "mean":
             # A sum will do, as only the direction counts.
-            states = (torch.arange(len(batch.lengths), device=states.device)[:, None] == batch.texts).float() @ states
+            states = batch.membership @ states
         first, last = (functional.normalize(states).index_select(0, at) for at in (batch.first_texts, batch.last_texts))
         # A sentence encoder reads the halves of a pair apart. How far they differ is the pair's vector.
         vectors = first.where((batch.first_texts == batch.last_texts)[:, None], (first - last).abs())
         return States(vectors, vectors)
 
     def _run_layers(
-        self, inputs: torch.Tensor, batch: Batch, tokens: torch.Tensor | None, frozen: list[Layer] | None
+        self,
+        inputs: torch.Tensor,
+        batch: Batch,
+        tokens: torch.Tensor | None,
+        frozen: list[Layer] | None,
+        outputs: list[torch.Tensor] | None,
     ) -> States:
         base = self.network.base_model
         positions = batch.positions + self.first_position
         [states] = base.embeddings(inputs_embeds=inputs[None], position_ids=positions[None])
         packing = self._packing(batch)
         if frozen:
+            states = states.bfloat16() if torch.is_autocast_enabled(inputs.device.type) else states
             with torch.autocast(inputs.device.type, enabled=False):
-                states = run_layers(frozen, states.bfloat16(), packing, tokens, base).float()
+                states = run_layers(frozen, states, packing, tokens, base).float()
         else:
             layers = [Layer.live(layer) for layer in base.encoder.layer]
-            states = run_layers(layers, states, packing, tokens, base, self.recomputes and torch.is_grad_enabled())
+            recompute = self.recomputes and torch.is_grad_enabled()
+            states = run_layers(layers, states, packing, tokens if outputs is None else None, base, recompute, outputs)
+            states = states if outputs is None else states[tokens]
         if not self.has_word_vectors:
             return States(states, states)
         [head] = (part for part in self.network.children() if part is not base)

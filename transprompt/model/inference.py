@@ -50,7 +50,8 @@ class Reader:
         self.model = model.eval()
         self.corrections = model.corrections()
         in_int8 = finished and model.int8 and model.backbone.width >= _LEAST_WIDTH_FOR_INT8
-        self.layers = model.backbone.frozen_layers(Int8Linear if in_int8 else bf16_linear) if model.bf16 else None
+        freeze = Int8Linear if in_int8 else bf16_linear
+        self.layers = model.backbone.frozen_layers(freeze, model.bf16) if in_int8 or model.bf16 else None
         if in_int8 and self.layers:
             texts = pa.table({"text": _SAMPLE, "text_pair": _SAMPLE[::-1]})
             sample = Examples.encode(texts, model.prompts[0], model.backbone.tokenizer, quietly=True)
@@ -62,8 +63,8 @@ class Reader:
         return _on_host((places, self._read(examples, rows[places], logits=False)) for places in groups)
 
     def log_probabilities(self, chunks: Iterable[Examples], advance: Advance = unwatched) -> Iterator[np.ndarray]:
-        """For a model of one task. Each chunk gives a row per example and a column per class."""
-        classes = len(self.model.prompts[0].classes)
+        """Each chunk gives a row per example and a column per class."""
+        classes = max(len(prompt.classes) for prompt in self.model.prompts)
         results: deque[np.ndarray] = deque()
 
         def logits() -> Iterator[tuple[np.ndarray, torch.Tensor]]:

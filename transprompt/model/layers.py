@@ -41,12 +41,12 @@ class Layer(NamedTuple):
 
     @classmethod
     @torch.no_grad()
-    def frozen(cls, module: Any, freeze: Freezer) -> Layer:
-        """For many passes over bf16 states, with the weights as they are now."""
+    def frozen(cls, module: Any, freeze: Freezer, dtype: torch.dtype) -> Layer:
+        """For many passes over states of this type, with the weights as they are now."""
         projections, mix, mix_norm = _attention_parts(module.attention)
 
         def norm(part: nn.LayerNorm) -> Transform:
-            weights = {"weight": part.weight.bfloat16(), "bias": part.bias.bfloat16()}
+            weights = {"weight": part.weight.to(dtype), "bias": part.bias.to(dtype)}
             return partial(functional.layer_norm, normalized_shape=part.normalized_shape, eps=part.eps, **weights)
 
         joint, wide = freeze(projections), freeze([module.intermediate.dense])
@@ -67,8 +67,9 @@ def run_layers(
     wanted: torch.Tensor | None,
     base: Any,
     recompute: bool = False,
+    outputs: list[torch.Tensor] | None = None,
 ) -> torch.Tensor:
-    """The last states of the `wanted` tokens, or of all."""
+    """The last states of the `wanted` tokens, or of all. Every layer's states are added to `outputs`."""
     config = base.config
     drop = partial(dropout, rate=config.hidden_dropout_prob * base.training)
 
@@ -84,6 +85,8 @@ def run_layers(
     for layer in layers:
         # The other kind of checkpoint takes ZeRO-3's emptied weights for a change in the model.
         states = checkpoint(partial(run, layer), states, use_reentrant=True) if recompute else run(layer, states)
+        if outputs is not None:
+            outputs.append(states)
     return states
 
 

@@ -15,6 +15,8 @@ from transprompt.metrics import measure
 from transprompt.model.inference import Reader
 from transprompt.progress import note, track
 
+_WORST_MISTAKES, _SHOWN_CHARACTERS = 10, 300
+
 
 def probabilities(reader: Reader, texts: pa.Table) -> np.ndarray:
     return np.concatenate(list(probabilities_by_chunk(reader, chunks_of(texts), len(texts))))
@@ -35,9 +37,22 @@ def probabilities_by_chunk(reader: Reader, chunks: Iterable[pa.Table], rows: int
 
 
 def evaluate(reader: Reader, rows: pa.Table) -> dict[str, Any]:
+    """Also lists the most confident mistakes, with the start of their texts."""
     if not len(rows):
         raise InputError("There are no labelled rows to evaluate on.")
-    return measure(rows["label"].to_numpy(), probabilities(reader, rows).argmax(1), reader.model.prompts[0].classes)
+    truth, found, classes = rows["label"].to_numpy(), probabilities(reader, rows), reader.model.prompts[0].classes
+    predicted, confidence = found.argmax(1), found.max(1)
+    figures, wrong = measure(truth, predicted, classes), np.flatnonzero(predicted != truth)
+    figures["worst_mistakes"] = [
+        {
+            "texts": [column[at].as_py()[:_SHOWN_CHARACTERS] for column in rows.drop_columns("label").columns],
+            "label": classes[truth[at]],
+            "prediction": classes[predicted[at]],
+            "confidence": round(float(confidence[at]), 3),
+        }
+        for at in wrong[np.argsort(-confidence[wrong], kind="stable")[:_WORST_MISTAKES]].tolist()
+    ]
+    return figures
 
 
 def with_predictions(

@@ -14,9 +14,9 @@ from transformers.utils import cached_file, logging
 from transprompt.config import MASKED_MODEL
 from transprompt.errors import InputError, first_line
 
-Reading = Literal["words", "mask", "mean", "first"]
-"""How a row's state is read: at the mask, with or without the language-model head; or, by a sentence encoder,
-as the mean of the tokens' states or the first token's."""
+Reading = Literal["words", "mask", "mean", "first", "plain"]
+"""How a row's state is read: at the mask, with or without the language-model head; by a sentence encoder,
+as the mean of the tokens' states or the first token's; or, for plain fine-tuning, at the whole row's first token."""
 
 
 def load_pretrained(name: str, reading: Reading | None = None) -> tuple[Any, Any, Reading]:

@@ -25,6 +25,17 @@ class PromptEncoder(nn.Module):
         return self.output(self.hidden(states).relu())
 
 
+class NoCorrection(nn.Module):
+    """Stands where a baseline has no encoder."""
+
+    def __init__(self, output_width: int) -> None:
+        super().__init__()
+        self.register_buffer("zeros", torch.zeros(PSEUDO_TOKENS, output_width), persistent=False)
+
+    def forward(self) -> torch.Tensor:
+        return self.get_buffer("zeros")
+
+
 def run_together(encoders: Sequence[nn.Module], device: torch.device) -> list[torch.Tensor]:
     """An LSTM is a long chain of tiny kernels. In a recorded step, the chains run side by side."""
     if device.type != "cuda" or not torch.cuda.is_current_stream_capturing():

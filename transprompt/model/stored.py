@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import torch
 from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -12,7 +13,7 @@ from transprompt.data.template import Prompt
 from transprompt.errors import InputError, first_line, listed
 from transprompt.hardware import seeded
 from transprompt.model.backbone import Backbone
-from transprompt.model.network import PromptModel
+from transprompt.model.network import CURVE, PromptModel
 from transprompt.storage import Location
 
 Kind = Literal["classifier", "meta-learner"]
@@ -34,11 +35,15 @@ class Record(Options):
 def save_model(model: PromptModel, record: Record, folder: Location, guard: storage.Guard = None) -> None:
     manifest = record.model_dump(mode="json") | {
         "model_name": model.model_name,
+        "system": model.system_name,
+        "curves": {name.removeprefix(CURVE): curve.tolist() for name, curve in model.curves.items()},
         "reading": model.backbone.reading,
         "prompt_width": model.prompt_width,
         "prompts": [prompt.model_dump(mode="json") for prompt in model.prompts],
     }
-    weights = {name: weight for name, weight in model.state_dict().items() if not name.startswith("backbone.")}
+    weights = {
+        name: weight for name, weight in model.state_dict().items() if not name.startswith(("backbone.", "confusion."))
+    }
     with storage.writing(folder, manifest, guard) as files:
         model.backbone.save(files)
         # cuDNN keeps an LSTM's weights in one buffer, which safetensors refuses.
@@ -78,7 +83,10 @@ def load_model(folder: Location, kind: Kind) -> tuple[PromptModel, Record]:
         with storage.reading(folder, manifest) as files, seeded(0):
             weights = load_file(files / _PROMPT_WEIGHTS)
             backbone = Backbone.load(str(files), manifest["reading"])
-            model = PromptModel(backbone, manifest["model_name"], manifest["prompt_width"])
+            model = PromptModel(
+                backbone, manifest["model_name"], manifest["prompt_width"], manifest.get("system", "transprompt")
+            )
+            model.curves = {CURVE + name: torch.tensor(curve) for name, curve in manifest.get("curves", {}).items()}
             for prompt in manifest["prompts"]:
                 model.add_task(Prompt.of(**prompt), model.new_encoder())
         missing, unexpected = model.load_state_dict(weights, strict=False)

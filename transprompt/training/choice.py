@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 import pyarrow.compute as pc
 
-from transprompt.config import LARGE_MODEL, MASKED_MODEL, MULTILINGUAL_MODEL, SENTENCE_MODEL, Settings
+from transprompt.config import (
+    LARGE_MODEL,
+    MASKED_MODEL,
+    MULTILINGUAL_MASKED_MODEL,
+    MULTILINGUAL_MODEL,
+    SENTENCE_MODEL,
+    Settings,
+)
 from transprompt.data.language import is_english
 from transprompt.data.task import Task
 from transprompt.model.network import PromptModel
@@ -43,7 +50,9 @@ def choose_models(tasks: Sequence[Task], settings: Settings) -> list[str]:
 
 def shared_model(models: Sequence[str]) -> str:
     """One backbone for tasks that must share it."""
-    return MULTILINGUAL_MODEL if MULTILINGUAL_MODEL in models else _commonest(models)
+    return next(
+        (name for name in (MULTILINGUAL_MODEL, MULTILINGUAL_MASKED_MODEL) if name in models), _commonest(models)
+    )
 
 
 def _commonest(models: Sequence[str]) -> str:
@@ -75,6 +84,9 @@ def _choose(task: Task, load: Callable[[str], PromptModel], settings: Settings) 
     def survey(name: str) -> Survey:
         return Survey.of(task, wordless_prompt(task, load(name).backbone, settings), load(name))
 
+    if settings.system != "transprompt":
+        name = MASKED_MODEL if is_english(task.train) else MULTILINGUAL_MASKED_MODEL
+        return Choice(name, "the baselines take a masked language model")
     if task.wording.label_words or "{mask}" in (task.wording.template or ""):
         return Choice(MASKED_MODEL, "its prompt is given")
     if not is_english(task.train):

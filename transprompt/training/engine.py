@@ -41,7 +41,10 @@ class Step(NamedTuple):
 
     def loss(self, forward: Callable[[Batch], Output], entropy_weight: float) -> torch.Tensor:
         scores, shares = self.weights
-        return (shares * row_losses(forward(self.batch).logits, self.batch.labels, scores, entropy_weight)).sum()
+        output = forward(self.batch)
+        return (
+            shares * (row_losses(output.logits, self.batch.labels, scores, entropy_weight) + output.penalties)
+        ).sum()
 
 
 class Engine(ABC):
@@ -74,7 +77,7 @@ class Engine(ABC):
 
     @abstractmethod
     def take(self, parts: list[Step], rate_factor: float) -> torch.Tensor:
-        """One update, from the summed gradients of `parts`. Returns this rank's share of the loss."""
+        """One update, from the summed gradients of `parts`. Returns the loss of the whole batch."""
 
     @abstractmethod
     def moments(self) -> Tensors:
@@ -111,7 +114,7 @@ class TorchEngine(Engine):
     def _update(self, parts: list[Step]) -> torch.Tensor:
         losses = []
         for part in parts:
-            loss = part.loss(self.model, self.settings.entropy_weight)
+            loss = part.loss(self.model, self.settings.entropy_reward)
             loss.backward()
             losses.append(loss.detach())
         if limit := self.settings.max_grad_norm:

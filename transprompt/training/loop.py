@@ -9,11 +9,13 @@ from transprompt.config import Settings
 from transprompt.data.examples import Examples
 from transprompt.hardware import keeping_memory, seeded
 from transprompt.interrupts import uninterrupted
+from transprompt.model.network import CURVE
 from transprompt.progress import Advance
 from transprompt.training.checkpoints import Checkpoints, Progress, Shelf, check_finite
 from transprompt.training.engine import Engine, Step, Tensors
 from transprompt.training.sampler import epoch_batches, steps_per_epoch
 
+_LOSSES = f"{CURVE}loss"
 _WARM_UP_SHARE = 0.1
 _USUAL_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 200, 2, 10
 
@@ -52,7 +54,9 @@ def train(
         return _own_parts(engine, examples, rows, notes["scores"].numpy(), settings.accumulation)
 
     _set_training(engine, settings)
+    notes[_LOSSES] = torch.zeros(epoch_count(len(examples), settings))
     checkpoints.restore(own_parts(np.arange(1)))
+    notes[_LOSSES] = notes[_LOSSES].to(engine.model.device)
     try:
         if now.step:
             advance(now.step)
@@ -67,6 +71,7 @@ def train(
                 with uninterrupted(), seeded(settings.seed, now.step, engine.rank, device=engine.model.device):
                     check_finite(loss, now.step)
                     loss = engine.take(parts, rate_factor(now.step, steps))
+                    notes[_LOSSES][now.epoch] += loss / len(batches)
                     now.step += 1
                 checkpoints.save_if_due()
                 advance(1)
@@ -77,6 +82,7 @@ def train(
         checkpoints.save()
         raise
     check_finite(torch.nn.utils.get_total_norm(engine.model.parameters()), now.step)
+    engine.model.curves = {name: note.cpu() for name, note in notes.items() if name.startswith(CURVE)}
 
 
 def _own_parts(engine: Engine, examples: Examples, rows: np.ndarray, scores: np.ndarray, passes: int) -> list[Step]:

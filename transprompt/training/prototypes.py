@@ -51,6 +51,7 @@ class Totals(NamedTuple):
 @dataclass(frozen=True)
 class Prototypes:
     task_means: torch.Tensor
+    centroids: torch.Tensor
     directions: torch.Tensor
     """By task and class: the unit vector from the task's mean to the class's centroid."""
     counterparts: torch.Tensor
@@ -69,7 +70,9 @@ class Prototypes:
             for label, meaning in enumerate(label_meanings(prompt)):
                 counterparts[task, label] = torch.tensor([known.get(meaning, -1) for known in classes])
                 counterparts[task, label, task] = label
-        return cls(means, directions, counterparts, [len(prompt.classes) for prompt in prompts], settings)
+        return cls(
+            means, totals.centroids, directions, counterparts, [len(prompt.classes) for prompt in prompts], settings
+        )
 
     def scores(self, embeddings: torch.Tensor, tasks: np.ndarray, labels: np.ndarray) -> np.ndarray:
         own_tasks = torch.tensor(tasks)
@@ -77,13 +80,16 @@ class Prototypes:
         counterparts = self.counterparts[own_tasks, torch.tensor(labels)]
         shares = torch.zeros(counterparts.shape, dtype=torch.float64)
         for task, classes in enumerate(self.class_counts):
-            similarity = (centred @ self.directions[task, :classes].T / self.settings.temperature).softmax(1)
+            if self.settings.system == "meta-fine-tuning":  # its typicality is the plain cosine
+                similarity = functional.normalize(embeddings.double()) @ functional.normalize(self.centroids[task]).T
+            else:
+                similarity = (centred @ self.directions[task, :classes].T / self.settings.temperature).softmax(1)
             shares[:, task] = similarity.gather(1, counterparts[:, task, None].clamp(min=0))[:, 0]
         shares *= counterparts >= 0
         own = shares.gather(1, own_tasks[:, None])[:, 0]
         others = (counterparts >= 0).sum(1) - 1
         across = torch.where(others > 0, (shares.sum(1) - own) / others.clamp(min=1), own)
-        return torch.lerp(across, own, self.settings.own_task_weight).float().numpy()
+        return torch.lerp(across, own, self.settings.own_task_weight).clamp(min=0).float().numpy()
 
 
 class Shard:

@@ -16,6 +16,7 @@ _MOST_RECORDINGS = 32
 
 def local_engine(model: PromptModel, settings: Settings) -> Engine:
     plain = model.device.type != "cuda" or settings.accumulation > 1 or settings.activation_checkpointing
+    plain |= model.confusion is not None  # filler rows would join its shuffle
     return (TorchEngine if plain else ReplayEngine)(model, settings)
 
 

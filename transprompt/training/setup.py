@@ -15,9 +15,12 @@ from transprompt.data.template import Prompt
 from transprompt.errors import InputError, listed
 from transprompt.hardware import choose_device, seeded
 from transprompt.model.backbone import Backbone
+from transprompt.model.confusion import TaskConfusion
 from transprompt.model.heads import FittedHead, WordHead
+from transprompt.model.layers import BERT_FAMILY
 from transprompt.model.network import PromptModel
 from transprompt.progress import note
+from transprompt.systems import SYSTEMS
 from transprompt.training.probe import fit_probe
 from transprompt.training.prototypes import Shard, label_meanings
 from transprompt.training.wording import choose_prompt, given_words
@@ -34,6 +37,23 @@ class Lesson:
     dev: Examples | None
     is_seen: bool
 
+    @classmethod
+    def of(cls, prompt: Prompt, task: Task, model: PromptModel) -> "Lesson":
+        tokenizer = model.backbone.tokenizer
+        dev = Examples.encode(task.dev, prompt, tokenizer) if task.dev else None
+        return cls(prompt, Examples.encode(task.train, prompt, tokenizer), dev, prompt in model.prompts)
+
+    @classmethod
+    def joint(cls, lessons: Sequence["Lesson"]) -> "Lesson":
+        """All the tasks of a model at once. It has a dev set if each of them does."""
+        devs = [lesson.dev for lesson in lessons if lesson.dev]
+        dev = Examples.of_tasks(devs) if len(devs) == len(lessons) else None
+        return cls(lessons[0].prompt, Examples.of_tasks([lesson.train for lesson in lessons]), dev, False)
+
+    @property
+    def is_joint(self) -> bool:
+        return len(self.train.task_sizes) > 1
+
     def encode(self, rows: pa.Table, model: PromptModel) -> Examples:
         return Examples.encode(rows, self.prompt, model.backbone.tokenizer)
 
@@ -44,28 +64,28 @@ def check_names(tasks: Sequence[Task]) -> None:
         raise InputError(f"Two tasks are named {listed(twice)}. Rename a file or a folder.")
 
 
-def check_same_model(meta_model: str, settings: Settings) -> None:
+def check_same_model(meta_model: str, meta_system: str, settings: Settings) -> None:
     if settings.model not in (None, meta_model):
         raise InputError(f"The meta-learner is built on {meta_model!r}, not {settings.model!r}.")
+    if settings.system != meta_system:
+        raise InputError(f"The meta-learner was trained by {meta_system}. Pass --system {meta_system}.")
 
 
 def blank_model(name: str, settings: Settings) -> PromptModel:
     """The pretrained backbone, with no task yet."""
     choose_device(settings.device)
     with seeded(settings.seed):
-        return PromptModel(Backbone.load(name), name, settings.prompt_width).place(settings)
+        backbone = Backbone.load(name, "plain" if SYSTEMS[settings.system].prompts == "none" else None)
+        return PromptModel(backbone, name, settings.prompt_width, settings.system).place(settings)
 
 
 def prepare(model: PromptModel, task: Task, settings: Settings) -> Lesson:
     """A task that the model has seen keeps its prompt."""
     prompt = next((known for known in model.prompts if _is_same_task(known, task)), None)
-    is_seen = prompt is not None
     if prompt is None:
         prompt = choose_prompt(task, model, settings)
         _show(prompt, task)
-    tokenizer = model.backbone.tokenizer
-    dev = Examples.encode(task.dev, prompt, tokenizer) if task.dev else None
-    return Lesson(prompt, Examples.encode(task.train, prompt, tokenizer), dev, is_seen)
+    return Lesson.of(prompt, task, model)
 
 
 def add_tasks(model: PromptModel, lessons: Sequence[Lesson], settings: Settings) -> Examples:
@@ -73,6 +93,11 @@ def add_tasks(model: PromptModel, lessons: Sequence[Lesson], settings: Settings)
     for index, lesson in enumerate(lessons):
         with seeded(settings.seed, index + 1):
             model.add_task(lesson.prompt, model.new_encoder())
+    if settings.system == "meta-fine-tuning":
+        if model.backbone.kind not in BERT_FAMILY:
+            raise InputError(f"meta-fine-tuning takes a model of one of the types {listed(sorted(BERT_FAMILY))}.")
+        with seeded(settings.seed):
+            model.confusion = TaskConfusion(len(lessons), model.backbone.width).to(model.device)
     examples = Examples.of_tasks([lesson.train for lesson in lessons])
     _start_heads(model, examples, settings)
     _show_shared_labels(model.prompts)
@@ -85,7 +110,9 @@ def task_model(meta: PromptModel, lesson: Lesson, settings: Settings) -> PromptM
         model = meta.keep_tasks([meta.prompts.index(lesson.prompt)]).place(settings)
     else:
         model = meta.keep_tasks([]).place(settings)
-        model.add_task(lesson.prompt, copy.deepcopy(model.universal).requires_grad_(True))
+        with seeded(settings.seed, 1):
+            encoder = copy.deepcopy(model.universal) if model.system.prompts == "shared" else model.new_encoder()
+        model.add_task(lesson.prompt, encoder.requires_grad_(True))
         _start_heads(model, lesson.train, settings)
     model.universal.requires_grad_(False)
     return model

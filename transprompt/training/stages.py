@@ -10,7 +10,7 @@ import torch
 from transprompt.config import Settings
 from transprompt.data.examples import Examples
 from transprompt.model.inference import Reader
-from transprompt.model.network import PromptModel
+from transprompt.model.network import CURVE, PromptModel
 from transprompt.progress import Advance
 from transprompt.training.checkpoints import Shelf
 from transprompt.training.engine import Engine, Tensors
@@ -20,6 +20,8 @@ from transprompt.training.replay import local_engine
 from transprompt.training.setup import Lesson, task_model
 
 _BEST = "best/"
+_HISTOGRAMS, _DEV_ACCURACIES = f"{CURVE}scores", f"{CURVE}dev_accuracy"
+_SCORE_BINS = 20
 
 
 class Quality(NamedTuple):
@@ -52,10 +54,18 @@ def meta_train(
 ) -> Scores:
     """Algorithm 1. `score` gives s(x) under the current weights."""
     spreads = torch.zeros(epoch_count(len(examples), settings), 3, dtype=torch.float64)
-    notes = {"scores": torch.ones(len(examples)), "spreads": spreads}
+    notes = {
+        "scores": torch.ones(len(examples)),
+        "spreads": spreads,
+        _HISTOGRAMS: torch.zeros(len(spreads), _SCORE_BINS),
+    }
+    if settings.system == "meta-fine-tuning":
+        notes["scores"] = torch.tensor(score(), dtype=torch.float32)
 
     def renew(epoch: int) -> None:
-        notes["scores"] = torch.tensor(score(), dtype=torch.float32)
+        if settings.system == "transprompt" and settings.prototype_scores:
+            notes["scores"] = torch.tensor(score(), dtype=torch.float32)
+        notes[_HISTOGRAMS][epoch] = notes["scores"].clamp(0, 1).histc(_SCORE_BINS, 0, 1)
         notes["spreads"][epoch] = torch.from_numpy(np.quantile(notes["scores"].numpy(), [0, 0.5, 1]))
 
     train(engine, examples, settings, notes, renew, advance, shelf)
@@ -73,10 +83,18 @@ def adapt(
     is_seen: bool,
 ) -> Tensors:
     """`measure` tries the current weights on a development set. Returns those of the best epoch, if it is given."""
-    notes = {"scores": torch.from_numpy(class_weights(examples.labels))}
+    by_task = np.split(examples.labels, np.cumsum(examples.task_sizes)[:-1])
+    notes = {"scores": torch.from_numpy(np.concatenate([class_weights(labels) for labels in by_task]))}
+    if measure:
+        notes[_DEV_ACCURACIES] = torch.zeros(epoch_count(len(examples), settings))
 
     def keep_if_best(epoch: int) -> None:
-        if measure and (reached := measure()) > tuple(notes.get("quality", torch.tensor([-1])).tolist()):
+        if not measure:
+            return
+        reached = measure()
+        if epoch >= 0:
+            notes[_DEV_ACCURACIES][epoch] = reached.accuracy
+        if reached > tuple(notes.get("quality", torch.tensor([-1])).tolist()):
             best = {_BEST + name: weight for name, weight in engine.weights().items()}
             notes.update(best, quality=torch.tensor(reached, dtype=torch.float64))
 
@@ -105,8 +123,8 @@ def specialise(
     shelf: Shelf | None = None,
     adapter: Adapter = adapt_in_process,
 ) -> PromptModel:
-    """Trains `meta` itself on one task."""
-    model = task_model(meta, lesson, settings)
+    """Trains `meta` itself on one task or, with a joint lesson, on all of its tasks."""
+    model = meta if lesson.is_joint else task_model(meta, lesson, settings)
     adapter(model, lesson, settings.replace(entropy_weight=0.0), advance, shelf)
     return model.eval()
 

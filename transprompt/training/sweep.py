@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from transprompt import storage
 from transprompt.errors import InputError
@@ -27,12 +28,12 @@ class Order:
     folder: str
     shelf: Shelf
 
-    def final(self, rate: float) -> Trial:
-        return self._trial(rate, self.shelf.inside("final"), self.folder)
+    def final(self, rate: float, results: dict[str, Any]) -> Trial:
+        noted = replace(self, record=self.record.replace(results=results))
+        return noted._trial(rate, self.shelf.inside("final"), self.folder)
 
     def candidates(self, rate: float) -> list[Trial]:
-        whole = self._trial(rate, self.shelf.inside(f"rate-{rate}"), self.candidate_folder(rate))
-        return [replace(whole, measure_on=self.lesson.dev)] if self.lesson.dev else _fold_trials(whole)
+        return measuring_trials(self._trial(rate, self.shelf.inside(f"rate-{rate}"), self.candidate_folder(rate)))
 
     def candidate_folder(self, rate: float) -> str:
         return f"{self.shelf.folder}/model-{rate}"
@@ -52,16 +53,16 @@ def run_trials(runner: Runner, meta: PromptModel, trials: Sequence[Trial], title
 
 def adapt_all(runner: Runner, meta: PromptModel, orders: Sequence[Order], rates: Sequence[float]) -> None:
     """With no `rates`, each task is trained once, at the rate of its settings. This uses `meta` up."""
-    finals = [] if rates else [order.final(order.record.settings.learning_rate) for order in orders]
+    finals = [] if rates else [order.final(order.record.settings.learning_rate, {}) for order in orders]
     candidates = {(at, rate): order.candidates(rate) for at, order in enumerate(orders) for rate in rates}
-    results = iter(run_trials(runner, meta, [trial for trials in candidates.values() for trial in trials], "Sweeping"))
-    qualities = {key: _pooled(trials, [next(results) for _ in trials]) for key, trials in candidates.items()}
+    qualities = dict(zip(candidates, measured(runner, meta, list(candidates.values()), "Sweeping"), strict=True))
     for at, order in enumerate(orders if rates else ()):
         _, best = max((qualities[at, rate], rate) for rate in rates)
+        results = {"sweep": [{"learning_rate": rate} | qualities[at, rate]._asdict() for rate in rates]}
         if order.lesson.dev:
-            storage.move(order.candidate_folder(best), order.folder, order.shelf.claim.check)
+            storage.move(order.candidate_folder(best), order.folder, order.shelf.claim.check, results=results)
         else:
-            finals.append(order.final(best))
+            finals.append(order.final(best, results))
     for trial in finals:
         if trial.shelf.result() is not None:  # its model has been removed since
             trial.shelf.clear()
@@ -70,16 +71,28 @@ def adapt_all(runner: Runner, meta: PromptModel, orders: Sequence[Order], rates:
         order.shelf.clear()
 
 
-def _fold_trials(whole: Trial) -> list[Trial]:
+def measured(runner: Runner, meta: PromptModel, groups: Sequence[Sequence[Trial]], title: str) -> list[Quality]:
+    """How each group of trials did, on all its held-out rows."""
+    results = iter(run_trials(runner, meta, [trial for trials in groups for trial in trials], title))
+    return [
+        Quality.pooled([next(results) for _ in trials], [len(trial.measure_on or ()) for trial in trials])
+        for trials in groups
+    ]
+
+
+def measuring_trials(whole: Trial) -> list[Trial]:
+    """The trial measured on its dev set or, with none, its folds."""
     lesson, rows = whole.lesson, whole.lesson.train
-    masks = [held for held in held_out_masks(rows.labels, _FOLDS, whole.settings.seed) if held.any()]
+    if lesson.dev:
+        return [replace(whole, measure_on=lesson.dev)]
+    masks = [
+        held
+        for held in held_out_masks(rows.labels * len(rows.task_sizes) + rows.tasks, _FOLDS, whole.settings.seed)
+        if held.any()
+    ]
     if not masks:
         raise InputError(f"A sweep of {lesson.prompt.task!r} needs a dev set, or a class with two rows.")
     return [
         Trial(replace(lesson, train=rows.where(~held)), whole.settings, whole.shelf.inside(str(fold)), rows.where(held))
         for fold, held in enumerate(masks)
     ]
-
-
-def _pooled(trials: Sequence[Trial], qualities: Sequence[list[float]]) -> Quality:
-    return Quality.pooled(qualities, [len(trial.measure_on or ()) for trial in trials])

@@ -52,7 +52,10 @@ def wordless_prompt(task: Task, backbone: Backbone, settings: Settings) -> Promp
         template = _TEMPLATES[backbone.has_mask, task.has_pairs]
     check_template(template, task.name, task.has_pairs, backbone.has_mask)
     max_length = min(settings.max_length, backbone.max_length)
-    return Prompt(task=task.name, classes=task.classes, template=template, label_words=None, max_length=max_length)
+    joined = backbone.reading == "plain"
+    return Prompt(
+        task=task.name, classes=task.classes, template=template, label_words=None, max_length=max_length, joined=joined
+    )
 
 
 def given_words(task: Task) -> tuple[str, ...] | None:

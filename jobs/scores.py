@@ -1,0 +1,42 @@
+import sys
+from typing import Annotated
+
+import tyro
+
+from jobs.training import ReadingCommand, lasting
+from transprompt.config import Settings
+from transprompt.errors import InputError
+
+
+class Scores(ReadingCommand):
+    """List each training row with its prototype score, lowest first. Wrong labels come to the top."""
+
+    name = "scores"
+
+    tasks: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="TASK...")] = ()
+    """One task, or several related ones."""
+    out: str | None = None
+    """A file to write, in the format of its extension. The default is CSV on standard output."""
+
+    def run(self) -> None:
+        from transprompt.files.reading import format_of
+        from transprompt.files.writing import write_delimited, write_tables
+        from transprompt.progress import note
+        from transprompt.typicality import scored_rows
+
+        if self.system != "transprompt":
+            raise InputError("Only transprompt has prototype scores. Leave out --system.")
+        if self.out:
+            format_of(self.out)
+        tables = scored_rows(self.read_tasks(self.tasks), self.only(Settings))
+        if self.out:
+            write_tables(tables, lasting(self.out))
+            note(f"Wrote {lasting(self.out)}")
+        else:
+            write_delimited(tables, sys.stdout)
+
+
+main = Scores.main
+
+if __name__ == "__main__":
+    main()

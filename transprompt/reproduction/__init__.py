@@ -1,0 +1,1 @@
+"""The paper's experiments: their protocols, their ledger and their tables."""
