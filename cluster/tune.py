@@ -1,5 +1,6 @@
 """Independent trials on Ray Tune."""
 
+import logging
 import secrets
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from cluster.placement import Placement, ray_storage
 from cluster.relay import Relay
 from transprompt.errors import InputError, first_line
 from transprompt.model.network import PromptModel
+from transprompt.progress import note
 from transprompt.training.runner import Trial
 
 _RESTARTS = 3
@@ -18,6 +20,7 @@ _RESTARTS = 3
 
 def run_on_tune(meta: PromptModel, trials: Sequence[Trial], placement: Placement, relay: Relay) -> None:
     """A trial whose process dies is started again, and goes on from its checkpoint."""
+    logging.getLogger("ray.tune.execution.tune_controller").addFilter(_as_note)
     trainable = tune.with_parameters(
         _run_trial,
         meta=meta.place(trials[0].settings.replace(device="cpu")),
@@ -44,6 +47,13 @@ def run_on_tune(meta: PromptModel, trials: Sequence[Trial], placement: Placement
     if any(trial.shelf.result() is None for trial in trials):
         cause = getattr(results.errors[0], "cause", results.errors[0])
         raise InputError(f"A trial failed {_RESTARTS + 1} times: {first_line(cause)}")
+
+
+def _as_note(record: logging.LogRecord) -> bool:
+    """Puts one line in place of the traceback that Tune logs for a failed trial."""
+    if record.exc_info and (error := record.exc_info[1]):
+        note(f"A trial failed ({first_line(getattr(error, 'cause', error))}).")
+    return not record.exc_info
 
 
 class _StopAll(tune.Stopper):

@@ -55,12 +55,18 @@ def saved_steps(out):
     return sum(manifest.get("step", 0) for manifest in storage.manifests_under(f"{out}/.unfinished"))
 
 
-def kill_one(parent, title):
+def killed_one(parent, title):
     for process in parent.children(recursive=True):
         with suppress(psutil.Error):
             if " ".join(process.cmdline()).startswith(f"ray::{title}"):
-                return process.kill()
-    pytest.fail(f"no {title} is running")
+                process.kill()
+                return True
+    return False
+
+
+def survivors(processes, seconds):
+    alive = psutil.wait_procs(processes, timeout=seconds)[1]
+    return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
 
 @pytest.fixture
@@ -84,13 +90,13 @@ def test_one_run_on_two_nodes_and_s3_survives_every_fault(runs, unbroken, monkey
         flags = ["--out", out, "--s3-endpoint", s3.url, "--address", nodes.address]
         with runs.start(MMA, *flags, "--workers", "2") as driver:
             runs.wait_for_a_checkpoint(driver, out)
-            kill_one(nodes.process, "RayTrainWorker")
+            assert killed_one(nodes.process, "RayTrainWorker")
             runs.wait_for(driver, lambda: "A worker failed" in runs.log.read_text())
             runs.wait_for_a_checkpoint(driver, out)
             driver.kill()
         with runs.start(MMA, *flags, "--workers", "2", "--zero-stage", "3") as driver:
             runs.wait_for_a_checkpoint(driver, out)
-            kill_one(nodes.process, "Scorer")
+            runs.wait_for(driver, lambda: killed_one(nodes.process, "Scorer"))
             s3.go_away(20)
             runs.wait_for_a_checkpoint(driver, out)
             nodes.lose_a_node()
@@ -111,8 +117,7 @@ def test_signals_save_and_leave_no_process_and_two_workers_resume_as_one(runs, u
             # A terminal signals the whole process group.
             subprocess.run(["kill", f"-{number}", "--", f"-{driver.pid}"], check=True)
             assert driver.wait(120) == 128 + number, runs.log.read_text()
-            alive = psutil.wait_procs(started, timeout=20)[1]
-            assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+            assert not survivors(started, seconds=20)
             assert saved_steps(out) > before
     runs.finish(MMA, "--out", out, "--workers", "1")
     assert "Traceback" not in runs.log.read_text()
@@ -124,13 +129,16 @@ def test_a_sweep_survives_a_killed_trial_and_a_killed_driver(runs, unbroken, tmp
     runs.finish(sweep, "--out", tmp_path / "unbroken")
     with runs.start(sweep, "--out", tmp_path / "out") as driver:
         runs.wait_for_a_checkpoint(driver, tmp_path / "out")
-        kill_one(driver, "ImplicitFunc")
+        assert killed_one(driver, "ImplicitFunc")
         runs.wait_for(driver, lambda: len(list(tmp_path.glob("out/.unfinished/hotels/model-*/manifest.json"))) > 1)
         started = driver.children(recursive=True)
+        # Ray's agents spend a fixed minute on trying to report the loss, and only then end.
+        agents = [process for process in started if process.name().endswith("Agent")]
         driver.kill()
-        alive = psutil.wait_procs(started, timeout=60)[1]
-        assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+        assert not survivors(set(started) - set(agents), seconds=20)
     runs.finish(sweep, "--out", tmp_path / "out")
+    assert not survivors(agents, seconds=60)
+    assert "A trial failed" in runs.log.read_text() and "Traceback" not in runs.log.read_text()
     assert runs.log.read_text().count("Running 3 trial(s)") == 2
     assert stored_difference(tmp_path / "unbroken", tmp_path / "out") < 1e-5
 
