@@ -48,7 +48,8 @@ class Relay:
 def watched[Result](work: Callable[[Relay], Result], advance: Advance) -> Result:
     """Runs `work` in a thread, where Ray Train and Tune leave the signals alone."""
     here = on_node(ray.get_runtime_context().get_node_id(), soft=False)
-    board: Any = ray.remote(_Board).options(num_cpus=0, scheduling_strategy=here).remote()
+    # Ray would keep an event for every step.
+    board: Any = ray.remote(_Board).options(num_cpus=0, scheduling_strategy=here, enable_task_events=False).remote()
     result: Future[Result] = Future()
 
     def run() -> None:
