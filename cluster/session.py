@@ -31,6 +31,8 @@ _LOOPBACK = {
     "NCCL_SOCKET_IFNAME": "lo",
 }
 _CONNECT_SECONDS = 10
+# A process reads Ray's token once, so all the clusters that it starts share one.
+_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -66,7 +68,7 @@ def _start(private: Path) -> None:
     # Without this file in its home, Ray asks the cloud providers' metadata addresses where it runs,
     # even with usage statistics off.
     (private / "ray_bootstrap_config.yaml").write_text("{}\n")
-    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_TOKEN)
     os.environ.setdefault("AWS_SHARED_CREDENTIALS_FILE", str(Path.home() / ".aws/credentials"))
     os.environ.setdefault("AWS_CONFIG_FILE", str(Path.home() / ".aws/config"))
     with patch.dict(os.environ, HOME=str(private)):

@@ -81,7 +81,7 @@ def train(
     except KeyboardInterrupt:
         checkpoints.save()
         raise
-    check_finite(torch.nn.utils.get_total_norm(engine.model.parameters()), now.step)
+    check_finite(torch.nn.utils.get_total_norm(engine.trainable.values()), now.step)
     engine.model.curves = {name: note.cpu() for name, note in notes.items() if name.startswith(CURVE)}
 
 
