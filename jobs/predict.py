@@ -1,4 +1,3 @@
-import sys
 from typing import Any
 
 from pydantic import Field
@@ -25,15 +24,13 @@ class Predict(ApplyingCommand):
     """Add a column for each class's probability."""
 
     def run(self) -> None:
-        from jobs.training import lasting
+        from jobs.training import deliver
         from transprompt.data.rows import text_table
         from transprompt.data.spool import Spool
         from transprompt.files.columns import texts_of
         from transprompt.files.reading import format_of
         from transprompt.files.sheet import Sheet
-        from transprompt.files.writing import write_delimited, write_tables
         from transprompt.model.prediction import with_predictions
-        from transprompt.progress import note
 
         if self.out:
             format_of(self.out)
@@ -50,12 +47,7 @@ class Predict(ApplyingCommand):
         def texts(table: Any) -> Any:
             return texts_of(Sheet(self.file, table, ()), columns)
 
-        tables = with_predictions(self.load(), spool, texts, self.top_k, self.probabilities)
-        if self.out:
-            write_tables(tables, lasting(self.out))
-            note(f"Wrote {spool.rows} row(s) to {lasting(self.out)}")
-        else:
-            write_delimited(tables, sys.stdout)
+        deliver(with_predictions(self.load(), spool, texts, self.top_k, self.probabilities), self.out)
 
 
 main = Predict.main

@@ -1,9 +1,8 @@
-import sys
 from typing import Annotated
 
 import tyro
 
-from jobs.training import ReadingCommand, lasting
+from jobs.training import ReadingCommand, deliver
 from transprompt.config import Settings
 from transprompt.errors import InputError
 
@@ -20,20 +19,13 @@ class Scores(ReadingCommand):
 
     def run(self) -> None:
         from transprompt.files.reading import format_of
-        from transprompt.files.writing import write_delimited, write_tables
-        from transprompt.progress import note
         from transprompt.typicality import scored_rows
 
         if self.system != "transprompt":
             raise InputError("Only transprompt has prototype scores. Leave out --system.")
         if self.out:
             format_of(self.out)
-        tables = scored_rows(self.read_tasks(self.tasks), self.only(Settings))
-        if self.out:
-            write_tables(tables, lasting(self.out))
-            note(f"Wrote {lasting(self.out)}")
-        else:
-            write_delimited(tables, sys.stdout)
+        deliver(scored_rows(self.read_tasks(self.tasks), self.only(Settings)), self.out)
 
 
 main = Scores.main

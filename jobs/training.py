@@ -1,6 +1,7 @@
 """What the training commands share."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,8 @@ from transprompt.config import Selection, Settings, TaskOptions, Wording
 from transprompt.errors import InputError, listed
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from transprompt.data.task import Task
     from transprompt.pipeline import Run
 
@@ -76,6 +79,18 @@ def lasting(location: str) -> str:
     if in_ray_job() and "://" not in location:
         return str(Path.home() / "transprompt-runs" / Path(location).expanduser())
     return location
+
+
+def deliver(tables: Iterable[pa.Table], out: str | None) -> None:
+    """To the file `out`, or else as CSV to standard output."""
+    from transprompt.files.writing import write_delimited, write_tables
+    from transprompt.progress import note
+
+    if out:
+        write_tables(tables, lasting(out))
+        note(f"Wrote {lasting(out)}")
+    else:
+        write_delimited(tables, sys.stdout)
 
 
 def find_meta(location: str) -> str:
