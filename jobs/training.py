@@ -1,7 +1,7 @@
 """What the training commands share."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -81,7 +81,7 @@ def lasting(location: str) -> str:
     return location
 
 
-def deliver(tables: Iterable[pa.Table], out: str | None) -> None:
+def deliver(tables: Iterator[pa.Table], out: str | None) -> None:
     """To the file `out`, or else as CSV to standard output."""
     from transprompt.files.writing import write_delimited, write_tables
     from transprompt.progress import note
