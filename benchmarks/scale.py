@@ -35,7 +35,7 @@ from transprompt.config import Settings
 from transprompt.pipeline import meta_start
 from transprompt.training.checkpoints import Shelf
 address, name, *files = sys.argv[1:]
-settings = Settings(model=name, device="cpu", epochs=1, batch_size=256)
+settings = Settings(model=name, device="cpu", epochs=2, batch_size=256)
 model, lesson = meta_start([Task.read(file) for file in files], settings)
 examples = lesson.train
 for workers in (1, 2):
@@ -44,6 +44,8 @@ for workers in (1, 2):
         with claimed(out) as claim:
             advance = lambda steps: times.extend([time.perf_counter()] * steps)
             runner.meta_train(model, examples, settings, advance, Shelf(claim, claim.work + "/meta", {}))
+        # During the first epoch, the scoring actors start on the same cores.
+        times = times[len(times) // 2 :]
         nodes = list(live_nodes())[:workers]
         pool = ScoringPool(ray.put(model), ray.put(examples), nodes, settings, Placement(workers, 1, False))
         pool.scores(model.trainable_weights(), model.prompts)

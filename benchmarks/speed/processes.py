@@ -69,8 +69,8 @@ def _run(command: list[str], folder: str | None = None) -> int:
 
 
 def step_rate(setup: Setup, *, on_ray: bool) -> float:
-    """Rows a second over one epoch of meta-training, from the end of its first step to the end of its last."""
-    settings, times = setup.settings.replace(epochs=1), []
+    """Rows a second in the second epoch of meta-training. During the first, the scoring actor is starting."""
+    settings, times = setup.settings.replace(epochs=2), []
     model = blank_model(setup.model, settings)
     task = workload("short", (setup.steps + 1) * BATCH_SIZE).task()
     examples = add_tasks(model, [prepare(model, task, settings)], settings)
@@ -90,4 +90,4 @@ def step_rate(setup: Setup, *, on_ray: bool) -> float:
             train(runner)
     else:
         train(InProcess())
-    return BATCH_SIZE / float(np.diff(times).mean())
+    return BATCH_SIZE / float(np.diff(times[len(times) // 2 :]).mean())
